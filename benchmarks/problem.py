@@ -1,0 +1,91 @@
+"""The weights and episodes that every peer gets, and the meta-gradient it must reproduce."""
+
+import dataclasses
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+import metajax
+from metajax.runs.race import Lap
+from metajax.runs.workloads import Workload
+
+CHECKED_TASKS = 2
+_SECONDS_A_LAP = 1.0
+
+
+@dataclasses.dataclass(frozen=True)
+class Problem:
+    """A workload made concrete.
+
+    Attributes:
+        weights: In JAX's layouts: kernel, scale and offset for each convolutional block, and
+            kernel and bias for each dense layer.
+        batch: Support inputs and targets, then query inputs and targets, by task.
+        gradient: metajax's float64 meta-gradient on the first `CHECKED_TASKS` tasks.
+        float32_error: How far metajax's float32 meta-gradient is from that.
+    """
+
+    workload: Workload
+    weights: list[np.ndarray]
+    batch: list[np.ndarray]
+    gradient: list[np.ndarray]
+    float32_error: float
+
+    def require_agreement(self, peer: str, gradient: Sequence[np.ndarray]) -> None:
+        require_close(f"{peer}'s float64 meta-gradient", gradient, self.gradient, 1e-8)
+
+
+def make_problem(workload: Workload) -> Problem:
+    learner, key = workload.learner(), jax.random.key(0)
+    params = learner.init(key)
+    episodes = jax.vmap(workload.sampler())(jax.random.split(key, workload.tasks))
+    checked = jax.device_get((params, jax.tree.map(lambda a: a[:CHECKED_TASKS], episodes)))
+    single = _listed(metajax.meta_gradient(learner)(*checked, key)[0])
+    with jax.enable_x64():
+        double = _listed(metajax.meta_gradient(learner)(*jax.tree.map(widened, checked), key)[0])
+    batch = [np.asarray(a) for a in jax.tree.leaves(episodes)]
+    return Problem(workload, _listed(params.weights), batch, double, relative_error(single, double))
+
+
+def widened(a: np.ndarray) -> np.ndarray:
+    return a.astype(np.float64 if a.dtype.kind == "f" else np.int64)
+
+
+def relative_error(ours: Sequence[np.ndarray], reference: Sequence[np.ndarray]) -> float:
+    a, b = (np.concatenate([np.ravel(leaf) for leaf in leaves]) for leaves in (ours, reference))
+    return float(np.linalg.norm(a - b) / np.linalg.norm(b))
+
+
+def require_close(
+    what: str, ours: Sequence[np.ndarray], reference: Sequence[np.ndarray], tolerance: float
+) -> None:
+    error = relative_error(ours, reference)
+    if not error <= tolerance:
+        raise metajax.MetajaxError(
+            f"{what} is off by {error:.1e}, so it is not doing the same work."
+        )
+
+
+def run_laps(update: Callable[[], object], wait: Callable[[], object], lap: Lap) -> None:
+    """Call `update` forever, with a lap after the first call and then about every second."""
+    count = 1
+    while True:
+        started = time.perf_counter()
+        for _ in range(count):
+            update()
+        wait()
+        seconds = (time.perf_counter() - started) / count
+        lap(count)
+        count = max(1, round(_SECONDS_A_LAP / seconds))
+
+
+def _listed(weights: dict[str, Any]) -> list[np.ndarray]:
+    arrays = []
+    for block in weights.get("blocks", {}).values():
+        arrays += [block["kernel"], block["norm"]["scale"], block["norm"]["bias"]]
+    for layer in [*weights.get("layers", {}).values(), weights["head"]]:
+        arrays += [layer["kernel"], layer["bias"]]
+    return [np.asarray(a) for a in arrays]

@@ -1,0 +1,120 @@
+"""The `metajax` command. Heavy imports wait until a command runs, so that --help is instant."""
+
+import contextlib
+import logging
+import signal
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from metajax.errors import Interrupted, MetajaxError
+
+app = typer.Typer(
+    help="Meta-learning and few-shot learning in JAX.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+Data = Annotated[
+    str | None,
+    typer.Option(metavar="PATH", help="A folder of archives, a data set's name, or tfds:NAME."),
+]
+Ways = Annotated[int | None, typer.Option(help="Classes in a task.")]
+Shots = Annotated[int | None, typer.Option(help="Support examples a class.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+@app.command()
+def train(
+    config: Annotated[
+        str | None,
+        typer.Argument(help="A YAML file or a shipped config's name; maml-sinusoid by default."),
+    ] = None,
+    data: Data = None,
+    out: Annotated[
+        Path | None, typer.Option(help="The run's folder; runs/CONFIG by default.")
+    ] = None,
+    steps: Annotated[int | None, typer.Option(help="Outer updates.")] = None,
+    seed: Annotated[int | None, typer.Option(help="The seed of training.")] = None,
+    ways: Ways = None,
+    shots: Shots = None,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="Change a config key. May be repeated."),
+    ] = None,
+) -> None:
+    """Meta-train a learner, then test it. The same command again resumes."""
+    with _plain_errors():
+        from metajax.cli.train import run
+
+        run(config, data, out, steps, seed, ways, shots, settings or [])
+
+
+@app.command()
+def evaluate(
+    run_folder: Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder.")],
+    episodes: Annotated[int | None, typer.Option(help="Test episodes.")] = None,
+    ways: Ways = None,
+    shots: Shots = None,
+    data: Data = None,
+    as_json: Json = False,
+) -> None:
+    """Score a run's best checkpoint on test episodes."""
+    with _plain_errors():
+        from metajax.cli.evaluate import run
+
+        run(run_folder, episodes, ways, shots, data, as_json)
+
+
+@app.command()
+def bench(
+    workloads: Annotated[
+        list[str] | None,
+        typer.Argument(help="All six by default; omniglot-5w1s if any shape option is given."),
+    ] = None,
+    ways: Ways = None,
+    shots: Shots = None,
+    queries: Annotated[int | None, typer.Option(help="Query examples a class.")] = None,
+    tasks: Annotated[int | None, typer.Option(help="Tasks in an update.")] = None,
+    inner_steps: Annotated[int | None, typer.Option(help="Inner steps.")] = None,
+    image_size: Annotated[int | None, typer.Option(help="The side of the images.")] = None,
+    channels: Annotated[int | None, typer.Option(help="The channels of the images.")] = None,
+    width: Annotated[int | None, typer.Option(help="The width of the model.")] = None,
+    pool: Annotated[bool | None, typer.Option(help="Max-pool, or use stride 2.")] = None,
+    laps: Annotated[int, typer.Option(min=1, help="Timed turns for each gradient.")] = 5,
+    out: Annotated[Path, typer.Option(help="Where bench.json and bench.png go.")] = Path("runs"),
+    as_json: Json = False,
+) -> None:
+    """Measure exact against first-order MAML: tasks a second, compile time and peak memory."""
+    shape = {"ways": ways, "shots": shots, "queries": queries, "tasks": tasks, "pool": pool}
+    shape |= {"inner_steps": inner_steps, "image_size": image_size}
+    shape |= {"channels": channels, "width": width}
+    with _plain_errors():
+        from metajax.cli.bench import run
+
+        run(workloads or [], {k: v for k, v in shape.items() if v is not None}, laps, out, as_json)
+
+
+@contextlib.contextmanager
+def _plain_errors() -> Iterator[None]:
+    """Turn what the user can correct into one line and an exit code."""
+    logger = logging.getLogger("metajax")
+    logger.handlers, logger.propagate = [logging.StreamHandler()], False
+    logger.setLevel(logging.INFO)
+    try:
+        yield
+    except Interrupted as stop:
+        print(f"{stop} Run the same command to resume.", file=sys.stderr)
+        raise typer.Exit(128 + stop.signal) from None
+    except KeyboardInterrupt:
+        print("Stopped.", file=sys.stderr)
+        raise typer.Exit(128 + signal.SIGINT) from None
+    except (MetajaxError, OSError) as error:
+        # A message may quote the user's files, whose control characters must not reach a terminal.
+        text = "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(error))
+        print(f"Error: {text}", file=sys.stderr)
+        raise typer.Exit(1) from None

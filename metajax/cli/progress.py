@@ -1,0 +1,48 @@
+"""Training progress: a bar on a terminal, and occasional lines anywhere else."""
+
+import contextlib
+import datetime
+import math
+import time
+from collections.abc import Callable, Iterator
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+
+_SECONDS_A_LINE = 30
+
+
+@contextlib.contextmanager
+def showing_progress(
+    first: int, steps: int, tasks: int
+) -> Iterator[Callable[[int, dict[str, float]], None]]:
+    """Yield a callback for `fit` that shows the step, the rate, the time left and the metrics."""
+    console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
+    columns = (BarColumn(20), TextColumn("{task.description}", markup=False))
+    bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
+    row = bar.add_task("compiling", total=steps, completed=first)
+    origin: tuple[int, float] | None = None
+    printed_at = -math.inf
+
+    def show(step: int, metrics: dict[str, float]) -> None:
+        nonlocal origin, printed_at
+        now, parts = time.monotonic(), [f"step {step}/{steps}"]
+        # The rate counts from the first callback, which leaves out compiling.
+        origin = origin or (step, now)
+        if step > origin[0]:
+            rate = (step - origin[0]) / (now - origin[1])
+            left = datetime.timedelta(seconds=round((steps - step) / rate))
+            parts += [f"{rate * tasks:,.0f} tasks/s", f"{left} left"]
+        main = "accuracy" if "accuracy" in metrics else "loss"
+        parts.append(f"{main} {metrics[main]:.4g}")
+        bar.update(row, completed=step, description="  ".join(parts))
+
+        validation = metrics.get(f"validation_{main}")
+        if validation is not None:
+            parts.append(f"validation {validation:.4g}")
+        if validation is not None or (bar.disable and now - printed_at > _SECONDS_A_LINE):
+            console.print("  ".join(parts))
+            printed_at = now
+
+    with contextlib.nullcontext() if bar.disable else bar:
+        yield show

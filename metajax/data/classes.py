@@ -1,0 +1,76 @@
+"""Examples grouped by class, held in memory."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from metajax.errors import MetajaxError
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Classes:
+    """A set of classes.
+
+    Attributes:
+        x: All the examples, class after class.
+        counts: How many examples each class has.
+        names: The name of each class.
+        title: What error messages call this set.
+    """
+
+    x: np.ndarray
+    counts: np.ndarray
+    names: tuple[str, ...]
+    title: str = "the data"
+
+    @classmethod
+    def from_groups(cls, groups: Mapping[str, np.ndarray], title: str = "the data") -> "Classes":
+        """Make a set from each class's name and examples."""
+        if not groups:
+            raise MetajaxError(f"There are no classes in {title}. Use data with more classes.")
+        counts = np.array([len(examples) for examples in groups.values()], np.int32)
+        return cls(np.concatenate(list(groups.values())), counts, tuple(groups), title)
+
+    @classmethod
+    def from_labels(cls, x: ArrayLike, labels: ArrayLike) -> "Classes":
+        """Make a set from examples and a label for each."""
+        x, labels = np.asarray(x), np.asarray(labels)
+        if labels.shape != x.shape[:1]:
+            raise MetajaxError(
+                f"There are {len(x)} examples but labels of shape {labels.shape}. "
+                "Pass one label for each example."
+            )
+        names, counts = np.unique(labels, return_counts=True)
+        order = np.argsort(labels, kind="stable")
+        return cls(x[order], counts.astype(np.int32), tuple(str(name) for name in names))
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    @property
+    def starts(self) -> np.ndarray:
+        """Where each class begins in `x`."""
+        return (np.cumsum(self.counts) - self.counts).astype(np.int32)
+
+    def groups(self) -> dict[str, np.ndarray]:
+        """Each class's examples, by name."""
+        return dict(zip(self.names, np.split(self.x, self.starts[1:]), strict=True))
+
+    def select(self, names: Iterable[str], title: str) -> "Classes":
+        """The named classes, in the order given."""
+        groups, names = self.groups(), list(names)
+        missing = [name for name in names if name not in groups]
+        if missing:
+            raise MetajaxError(
+                f"{title} needs the class {missing[0]!r}, which {self.title} lacks. "
+                "Use a complete copy of the data."
+            )
+        return Classes.from_groups({name: groups[name] for name in names}, title)
+
+    def with_rotations(self) -> "Classes":
+        """Add each quarter turn of each class of square images as a class of its own."""
+        x = np.concatenate([np.rot90(self.x, turns, axes=(1, 2)) for turns in range(4)])
+        names = tuple(f"{name}/rot{90 * turns:03}" for turns in range(4) for name in self.names)
+        return Classes(x, np.tile(self.counts, 4), names, self.title)

@@ -1,0 +1,35 @@
+"""The errors that metajax raises. Commands print them without a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class MetajaxError(ValueError):
+    """Something that the user can correct. The message names the cause and the remedy."""
+
+
+class Diverged(MetajaxError):
+    """Training met a loss or a weight that is not finite."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal stopped training, after a checkpoint at `step`."""
+
+    def __init__(self, step: int, signal: int) -> None:
+        super().__init__(f"Stopped at step {step}, with a checkpoint.")
+        self.step, self.signal = step, signal
+
+
+def unknown_name(kind: str, name: object, known: Iterable[str]) -> MetajaxError:
+    """An error for a name that is not among `known`, which suggests the nearest."""
+    known = sorted(known)
+    nearest = difflib.get_close_matches(str(name).lower(), known, n=1)
+    remedy = f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(known)}."
+    return MetajaxError(f"Unknown {kind} {name!r}. {remedy}")
+
+
+def require_at_least(minimum: int, **counts: int) -> None:
+    """Refuse any of the named counts that is below `minimum`."""
+    for name, count in counts.items():
+        if count < minimum:
+            raise MetajaxError(f"{name} must be at least {minimum}, not {count}.")

@@ -1,0 +1,1 @@
+"""The inner loop, and the ways to differentiate it."""

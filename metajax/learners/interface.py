@@ -1,0 +1,72 @@
+"""The one interface that every method implements."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+
+from metajax.episode import Episode, PyTree
+from metajax.learners.objectives import ExampleLoss, Metrics, default_loss, measure
+from metajax.models.model import Params
+
+
+class Aux(NamedTuple):
+    """What `loss` returns beside the loss: scalar metrics, and the next `Params.state`."""
+
+    metrics: Metrics
+    state: PyTree
+
+
+@dataclasses.dataclass(frozen=True, init=False, eq=False)
+class Learner:
+    """Pure functions for one episode. Batching and compiling happen outside them.
+
+    Attributes:
+        init: `init(key)` gives the `Params` to start from.
+        adapt: `adapt(params, support, key=None)` gives what was learned from the support set.
+        predict: `predict(params, adapted, x)` gives the outputs for queries.
+        loss: `loss(params, episode, key)` gives `(loss, Aux)` in training mode. Its gradient
+            is the meta-gradient. By default it adapts, then predicts.
+        score: `score(params, episode, key)` gives a dictionary of scalar metrics, with dropout
+            off. By default it adapts, then predicts.
+        transductive: Whether a query's answer depends on the other queries.
+    """
+
+    init: Callable[[jax.Array], Params]
+    adapt: Callable[..., PyTree]
+    predict: Callable[[Params, PyTree, PyTree], PyTree]
+    loss: Callable[..., tuple[jax.Array, Aux]]
+    score: Callable[..., Metrics]
+    transductive: bool
+
+    def __init__(
+        self,
+        init: Callable[[jax.Array], Params],
+        adapt: Callable[..., PyTree],
+        predict: Callable[[Params, PyTree, PyTree], PyTree],
+        loss: Callable[..., tuple[jax.Array, Aux]] | None = None,
+        score: Callable[..., Metrics] | None = None,
+        *,
+        example_loss: ExampleLoss = default_loss,
+        transductive: bool = False,
+    ) -> None:
+        def usual_score(params: Params, episode: Episode, key: jax.Array | None = None) -> Metrics:
+            query = episode.query.with_safe_padding()
+            adapted = adapt(params, episode.support.with_safe_padding(), key)
+            return measure(predict(params, adapted, query.x), query, example_loss)
+
+        def usual_loss(
+            params: Params, episode: Episode, key: jax.Array | None = None
+        ) -> tuple[jax.Array, Aux]:
+            metrics = usual_score(params, episode, key)
+            return metrics["loss"], Aux(metrics, params.state)
+
+        values = (init, adapt, predict, loss or usual_loss, score or usual_score, transductive)
+        for field, value in zip(dataclasses.fields(self), values, strict=True):
+            object.__setattr__(self, field.name, value)
+
+    @property
+    def protocol(self) -> str:
+        """The word that results carry: "transductive" or "non-transductive"."""
+        return "transductive" if self.transductive else "non-transductive"

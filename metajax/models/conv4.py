@@ -1,0 +1,89 @@
+"""Conv-4, the usual network of few-shot image benchmarks."""
+
+import jax
+from flax import nnx
+
+from metajax.errors import MetajaxError
+from metajax.models.batch_norm import BatchNorm, counted_rows, moving_average
+from metajax.ops.blocks import conv_block
+
+_BLOCKS = 4
+
+
+class Conv4(nnx.Module):
+    """Four blocks of 3x3 convolution, batch norm and ReLU, then a linear head.
+
+    Args:
+        channels: The channels of the input images, which are (batch, height, width, channels).
+        width: The channels of every block.
+        outputs: The width of the head. None leaves it out, which makes an encoder.
+        pool: Whether each block ends in a 2x2 max-pool and the last map is flattened. Otherwise
+            the convolutions have stride 2 and the last map is averaged, as in the MAML paper's
+            Omniglot network.
+        image_size: The side of the images, or (height, width). It sizes a pooled network's head.
+    """
+
+    def __init__(
+        self,
+        channels: int = 1,
+        width: int = 64,
+        outputs: int | None = None,
+        pool: bool = True,
+        image_size: int | tuple[int, int] = 28,
+        *,
+        rngs: nnx.Rngs,
+    ) -> None:
+        sides = (image_size, image_size) if isinstance(image_size, int) else image_size
+        features = width * (sides[0] >> _BLOCKS) * (sides[1] >> _BLOCKS) if pool else width
+        if features == 0:
+            raise MetajaxError(
+                f"A pooled Conv-4 needs images of at least 16x16, not {sides[0]}x{sides[1]}. "
+                "Use larger images, or turn pool off."
+            )
+        self.pool, self.channels = pool, channels
+        inputs = [channels] + [width] * (_BLOCKS - 1)
+        self.blocks = nnx.List([_Block(before, width, pool, rngs) for before in inputs])
+        self.head = None if outputs is None else nnx.Linear(features, outputs, rngs=rngs)
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        shape = x.shape
+        if x.ndim != 4 or shape[3] != self.channels:
+            raise MetajaxError(
+                f"This Conv-4 takes (batch, height, width, {self.channels}), but got {shape}. "
+                "Put channels last, and build it with the channels that the images have."
+            )
+        for block in self.blocks:
+            x = block(x)
+        x = x.reshape(len(x), -1) if self.pool else x.mean((1, 2))
+        if self.head is None:
+            return x
+        if x.shape[1] != self.head.in_features:
+            raise MetajaxError(
+                f"This Conv-4 was built for another image size. Pass image_size={shape[1:3]}."
+            )
+        return self.head(x)
+
+
+class _Block(nnx.Module):
+    def __init__(self, channels: int, width: int, pool: bool, rngs: nnx.Rngs) -> None:
+        initializer = nnx.initializers.glorot_uniform()
+        self.kernel = nnx.Param(initializer(rngs.params(), (3, 3, channels, width), "float32"))
+        self.norm = BatchNorm(width, momentum=0.9, rngs=rngs)
+        self.pool = pool
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        norm = self.norm
+        assert norm.scale is not None and norm.bias is not None
+        y, used = conv_block(
+            x,
+            self.kernel[...],
+            norm.scale[...],
+            norm.bias[...],
+            pool=self.pool,
+            statistics=norm.stored() if norm.use_running_average else None,
+            mask=counted_rows(len(x)),
+            epsilon=norm.epsilon,
+        )
+        if not norm.use_running_average:
+            norm.store(moving_average(norm.stored(), used, norm.momentum))
+        return y

@@ -1,0 +1,131 @@
+"""The pure model that learners work with."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from metajax.episode import PyTree, count_rows, join_rows
+
+Normalization = Literal["stored", "batch", "running"]
+
+
+class Params(NamedTuple):
+    """All that a learner has learned: `weights` get gradients, and `state` gets none."""
+
+    weights: PyTree
+    state: PyTree = None
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Model:
+    """Initial parameters and a pure function of them.
+
+    `apply(params, x, *, train, key, mask)` returns the outputs for a batch. `train` turns on
+    dropout, with `key`. `mask` marks the rows to take batch statistics over; where it is None,
+    use stored statistics unless `train` is true.
+
+    A function that keeps state, such as running statistics, passes `params` as
+    `Params(weights, state)`. It is then given a `Params` and returns `(outputs, new_state)`.
+    """
+
+    params: PyTree
+    apply: Callable[..., Any]
+
+    @property
+    def initial(self) -> Params:
+        """The model's own parameters, as a `Params`."""
+        params = self.params if isinstance(self.params, Params) else Params(self.params)
+        return jax.tree.map(jnp.asarray, params)
+
+    def run(
+        self,
+        params: Params,
+        x: PyTree,
+        *,
+        normalization: Normalization,
+        key: jax.Array | None = None,
+        mask: jax.Array | None = None,
+    ) -> tuple[PyTree, PyTree]:
+        """Return the outputs and the new state. Dropout is on only if there is a `key`.
+
+        "stored" normalises with the statistics in `params`. "batch" and "running" use those of
+        the rows in `mask`; "running" also moves the stored ones towards them.
+        """
+        if normalization == "stored":
+            mask = None
+        elif mask is None:
+            mask = jnp.ones(count_rows(x), bool)
+        options = {"train": key is not None, "key": key, "mask": mask}
+        if isinstance(self.params, Params):
+            return self.apply(params, x, **options)
+        return self.apply(params.weights, x, **options), params.state
+
+    def measure(self, params: Params, x: PyTree, mask: jax.Array | None) -> PyTree:
+        """Capture the batch statistics of `x`, differentiably, for `run_measured`."""
+        # A plain function has no layers to ask, so keep the rows and show them to it again.
+        mask = jnp.ones(count_rows(x), bool) if mask is None else mask
+        traced = jax.make_jaxpr(lambda m: self.run(params, x, normalization="batch", mask=m)[0])
+        jaxpr = traced(mask).jaxpr
+        reads_mask = any(v is jaxpr.invars[0] for step in jaxpr.eqns for v in step.invars)
+        return params.state, (x, mask) if reads_mask else None
+
+    def run_measured(
+        self, weights: PyTree, measured: PyTree, x: PyTree, key: jax.Array | None = None
+    ) -> PyTree:
+        """The outputs for `x`, normalised with the statistics that `measure` captured."""
+        state, rows = measured
+        if rows is None:
+            return self.run(Params(weights, state), x, normalization="stored", key=key)[0]
+        both, mask = join_rows(rows[0], x), jnp.pad(rows[1], (0, count_rows(x)))
+        outputs, _ = self.run(
+            Params(weights, state), both, normalization="batch", key=key, mask=mask
+        )
+        return jax.tree.map(lambda a: a[len(rows[1]) :], outputs)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class FlaxModel(Model):
+    """A model made from a Flax module, whose `apply` also takes `normalization`.
+
+    Attributes:
+        restore: Turns trained or adapted parameters back into what Flax expects: a new NNX
+            module, or a dictionary of Linen variables.
+    """
+
+    restore: Callable[[Any], Any]
+
+    def run(
+        self,
+        params: Params,
+        x: PyTree,
+        *,
+        normalization: Normalization,
+        key: jax.Array | None = None,
+        mask: jax.Array | None = None,
+    ) -> tuple[PyTree, PyTree]:
+        train = key is not None
+        return self.apply(params, x, train=train, key=key, mask=mask, normalization=normalization)
+
+    def measure(self, params: Params, x: PyTree, mask: jax.Array | None) -> PyTree:
+        return self.run(params, x, normalization="batch", mask=mask)[1]
+
+    def run_measured(
+        self, weights: PyTree, measured: PyTree, x: PyTree, key: jax.Array | None = None
+    ) -> PyTree:
+        return self.run(Params(weights, measured), x, normalization="stored", key=key)[0]
+
+
+def default_normalization(train: bool, mask: jax.Array | None) -> Normalization:
+    """The normalisation that `apply`'s own arguments ask for."""
+    return "running" if train else "stored" if mask is None else "batch"
+
+
+def mode_arguments(call: Callable[..., Any], train: bool) -> dict[str, Any]:
+    """The keyword arguments by which a module's `__call__` asks whether it is training."""
+    usual = {"train": train, "training": train, "is_training": train, "deterministic": not train}
+    accepted = inspect.signature(call).parameters
+    return {name: value for name, value in usual.items() if name in accepted}

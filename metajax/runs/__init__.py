@@ -1,0 +1,1 @@
+"""Configs, the table of methods, run folders and throughput measurement."""

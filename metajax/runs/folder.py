@@ -1,0 +1,137 @@
+"""A run's folder: its config, versions, metrics and result."""
+
+import contextlib
+import importlib.metadata
+import json
+import math
+import platform
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import filelock
+import jax
+import yaml
+
+import metajax
+from metajax.errors import MetajaxError
+from metajax.runs.config import flatten, read_config
+from metajax.runs.schema import Config
+from metajax.storage import write_text
+from metajax.training.checkpoints import latest_step
+from metajax.training.evaluate import Report
+
+FORMAT = 1
+# Changing any other key would make a resumed run a mixture of two experiments.
+_MAY_CHANGE = ("data.path", "train.steps", "train.checkpoint_seconds", "train.plan", "test.")
+_LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "tensorflow-datasets", "numpy")
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._config, self._metrics = path / "config.yaml", path / "metrics.jsonl"
+        self._versions = path / "versions.json"
+
+    def config(self, changes: Mapping[str, Any] | None = None) -> Config:
+        """The config that the run was trained with."""
+        if not (self._versions.is_file() and self._config.is_file()):
+            raise MetajaxError(f"{self.path} is not a run. Pass a folder that training wrote.")
+        try:
+            stored = json.loads(self._versions.read_bytes())["format"]
+        except (ValueError, KeyError) as error:
+            raise MetajaxError(f"{self._versions} is damaged. Restore it from a copy.") from error
+        if stored > FORMAT:
+            raise MetajaxError(
+                f"{self.path} has format {stored}, and this metajax reads up to {FORMAT}. "
+                "Upgrade metajax."
+            )
+        return read_config(self._config, changes)
+
+    @contextlib.contextmanager
+    def training(self, config: Config) -> Iterator[int]:
+        """Hold the folder for training under `config`, and yield the step to go on from."""
+        is_used = self.path.is_file() or any(self.path.glob("[!.]*"))
+        if is_used and not self._versions.is_file():
+            raise MetajaxError(f"{self.path} holds other files. Choose a new folder with --out.")
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = filelock.FileLock(self.path / ".lock").acquire(blocking=False)
+        except filelock.Timeout as error:
+            raise MetajaxError(
+                f"Another process is training in {self.path}. Wait for it, or choose another --out."
+            ) from error
+        with lock:
+            step = latest_step(self.path)
+            if step is None:
+                write_text(self._versions, to_json(_versions(), indent=2))
+            else:
+                self._require_resumable(config, step)
+            write_text(self._config, yaml.safe_dump(config.model_dump(), sort_keys=False))
+            # A killed run logged steps after its last checkpoint, which are about to run again.
+            kept = [row for row in self.metrics() if row["step"] <= (step or 0)]
+            write_text(self._metrics, "".join(map(to_json, kept)))
+            yield step or 0
+
+    def log(self, step: int, metrics: Mapping[str, float]) -> None:
+        with self._metrics.open("a", encoding="utf-8") as file:
+            file.write(to_json({"step": step, **metrics}))
+
+    def metrics(self) -> list[dict[str, Any]]:
+        """The logged rows, less a last one that a kill cut short."""
+        text = self._metrics.read_text(encoding="utf-8") if self._metrics.exists() else ""
+        return [json.loads(line) for line in text.split("\n")[:-1] if line.strip()]
+
+    def write_result(self, result: Mapping[str, Any]) -> None:
+        write_text(self.path / "result.json", to_json({"format": FORMAT, **result}, indent=2))
+
+    def _require_resumable(self, config: Config, step: int) -> None:
+        before, now = flatten(self.config().model_dump()), flatten(config.model_dump())
+        changed = [
+            f"{key} was {before.get(key)}, and is now {now.get(key)}"
+            for key in before | now
+            if before.get(key) != now.get(key) and not key.startswith(_MAY_CHANGE)
+        ]
+        if config.train.steps < step:
+            changed.append(f"it has trained {step} steps, more than {config.train.steps}")
+        if changed:
+            raise MetajaxError(
+                f"{self.path} holds a different run: {'; '.join(changed)}. "
+                "Undo the change to resume it, or start a new run with --out."
+            )
+
+
+def describe(report: Report, config: Config, step: int) -> dict[str, Any]:
+    """A test report as the fields of `result.json`."""
+    task = config.task
+    return {
+        "metric": report.metric,
+        "value": report.value,
+        "ci95": report.ci95,
+        "episodes": report.episodes,
+        "protocol": report.protocol,
+        "data": config.data.name,
+        "ways": None if report.metric == "mse" else task.ways,
+        "shots": task.shots,
+        "queries": task.queries or task.shots,
+        "step": step,
+        "metrics": report.metrics,
+    }
+
+
+def to_json(values: Mapping[str, Any], indent: int | None = None) -> str:
+    """Strict JSON, which has null where a number is not finite."""
+    finite = jax.tree.map(
+        lambda v: None if isinstance(v, float) and not math.isfinite(v) else v, dict(values)
+    )
+    return json.dumps({key: finite[key] for key in values}, indent=indent) + "\n"
+
+
+def _versions() -> dict[str, Any]:
+    return {
+        "format": FORMAT,
+        "metajax": metajax.__version__,
+        "python": platform.python_version(),
+        **{name: importlib.metadata.version(name) for name in _LIBRARIES},
+        "devices": [device.device_kind for device in jax.local_devices()],
+    }

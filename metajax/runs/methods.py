@@ -1,0 +1,67 @@
+"""The methods that a config can name.
+
+A method is a function from a model and keyword options to a `Learner`. Its options are the
+config's `learner` keys, checked against its annotations. If its first parameter is called
+`encoder`, the model has no head. Other packages add theirs under the entry point group
+"metajax.learners".
+"""
+
+import importlib.metadata
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import optax
+import pydantic
+from flax import nnx
+from pydantic import NonNegativeInt, PositiveFloat
+
+from metajax.errors import unknown_name
+from metajax.gradients.inner_loop import Gradient
+from metajax.learners.interface import Learner
+from metajax.learners.maml import maml
+from metajax.learners.protonet import protonet
+from metajax.runs.schema import Section, validated
+
+Method = Callable[..., Learner]
+
+
+def _maml(
+    model: nnx.Module,
+    inner_learning_rate: PositiveFloat = 0.01,
+    inner_steps: NonNegativeInt = 1,
+    test_steps: NonNegativeInt | None = None,
+    gradient: Gradient = "exact",
+    transductive: bool = False,
+) -> Learner:
+    inner = optax.sgd(inner_learning_rate)
+    return maml(model, inner, inner_steps, test_steps, gradient, transductive=transductive)
+
+
+METHODS: dict[str, Method] = {"maml": _maml, "protonet": protonet}
+
+
+def find_method(name: Any) -> Method:
+    """The built-in or installed method called `name`."""
+    if str(name) in METHODS:
+        return METHODS[name]
+    installed = importlib.metadata.entry_points(group="metajax.learners")
+    if str(name) not in installed.names:
+        raise unknown_name("learner", name, {*METHODS, *installed.names})
+    return installed[name].load()
+
+
+def takes_encoder(method: Method) -> bool:
+    return next(iter(inspect.signature(method).parameters)) == "encoder"
+
+
+def resolve_learner(section: dict[str, Any]) -> dict[str, Any]:
+    """Check a config's `learner` section, and fill in its defaults."""
+    name = section.get("name", "maml")
+    _, *options = inspect.signature(find_method(name), eval_str=True).parameters.values()
+    fields: dict[str, Any] = {"name": (str, name)}
+    for option in options:
+        kind = Any if option.annotation is option.empty else option.annotation
+        fields[option.name] = (kind, ... if option.default is option.empty else option.default)
+    model = pydantic.create_model("Options", __base__=Section, **fields)
+    return validated(model, section, "learner.").model_dump()

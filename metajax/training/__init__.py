@@ -1,0 +1,1 @@
+"""Batching learners over tasks and devices, to train and to score them."""

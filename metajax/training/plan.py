@@ -1,0 +1,107 @@
+"""How a batch of tasks is spread over devices, vector lanes and time."""
+
+import math
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.extend.core import jaxprs_in_params
+from jax.sharding import PartitionSpec
+
+from metajax.episode import PyTree
+from metajax.errors import MetajaxError, require_at_least, unknown_name
+from metajax.training.devices import AXIS, mesh_of
+
+# Tasks share a `vmap` on a CPU while their largest arrays together stay in a core's cache.
+_VECTOR_ELEMENTS = 2**16
+
+
+class Plan(NamedTuple):
+    """Each of `devices` works through its share of the tasks, `width` at a time under `vmap`."""
+
+    devices: int
+    width: int
+
+
+PlanChoice = Plan | Literal["auto", "vmap", "sequential"]
+
+
+def choose_plan(choice: PlanChoice, tasks: int, task: Callable[..., Any], *inputs: PyTree) -> Plan:
+    """Resolve `choice` for `tasks` calls of the jitted function `task(*inputs)`."""
+    require_at_least(1, tasks=tasks)
+    available = jax.local_device_count()
+    is_cpu = jax.default_backend() == "cpu"
+    if isinstance(choice, Plan):
+        require_at_least(1, devices=choice.devices, width=choice.width)
+        if choice.devices > available:
+            raise MetajaxError(
+                f"The plan asks for {choice.devices} devices, but JAX has {available}. "
+                "Ask for fewer, or call metajax.use_all_cores() first."
+            )
+        devices, width = choice
+    elif choice == "vmap" or (choice == "auto" and not is_cpu):
+        devices, width = 1, tasks
+    elif choice == "sequential":
+        devices, width = available, 1
+    elif choice == "auto":
+        largest = _largest_array(jax.make_jaxpr(task)(*inputs).jaxpr)
+        devices, width = available, max(1, _VECTOR_ELEMENTS // largest)
+    else:
+        raise unknown_name("plan", choice, ("auto", "vmap", "sequential"))
+    # Keep the number of rounds, and shed the devices and lanes that would only run padding.
+    rounds = math.ceil(tasks / (devices * width))
+    devices = math.ceil(tasks / (rounds * width))
+    return Plan(devices, math.ceil(tasks / (rounds * devices)))
+
+
+def task_indices(plan: Plan, tasks: int) -> jax.Array:
+    """This device's tasks, as (rounds, width). Indices from `tasks` up are padding."""
+    rounds = math.ceil(tasks / (plan.devices * plan.width))
+    share = jnp.arange(rounds * plan.width).reshape(rounds, plan.width)
+    return share if plan.devices == 1 else share + share.size * lax.axis_index(AXIS)
+
+
+def across_lanes(task: Callable[[jax.Array], PyTree], indices: jax.Array, tasks: int) -> PyTree:
+    """`task(index)` for one round's `indices`, stacked. Padding repeats the last task."""
+    indices = jnp.minimum(indices, tasks - 1)
+    if len(indices) == 1:
+        return jax.tree.map(lambda a: jnp.asarray(a)[None], task(indices[0]))
+    return jax.vmap(task)(indices)
+
+
+def on_devices(f: Callable[..., PyTree], plan: Plan, *, stack: bool = False) -> Callable[..., Any]:
+    """Run `f` on each of the plan's devices, with the same arguments.
+
+    Its results must agree, unless `stack` joins them along their first axis.
+    """
+    if plan.devices == 1:
+        return f
+    return jax.shard_map(
+        f,
+        mesh=mesh_of(plan.devices),
+        in_specs=PartitionSpec(),
+        out_specs=PartitionSpec(AXIS) if stack else PartitionSpec(),
+        check_vma=False,
+    )
+
+
+def compile_for(f: Callable[..., PyTree], plan: Plan) -> Any:
+    """`jax.jit(f)`, for an outermost call whose caller waits for each result."""
+    options: dict[str, Any] = {}
+    if plan.devices > 1 and jax.default_backend() == "cpu":
+        # XLA otherwise aborts the process when a device is a minute late, as after Ctrl-Z.
+        options["xla_cpu_collective_call_terminate_timeout_seconds"] = 30 * 24 * 3600
+        if plan.devices == jax.local_device_count():
+            # Every core is busy, so splitting single operations over threads only adds waits.
+            options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
+    return jax.jit(f, compiler_options=options)
+
+
+def _largest_array(jaxpr: Any) -> int:
+    sizes = [1]
+    for step in jaxpr.eqns:
+        sizes += [getattr(result.aval, "size", 1) for result in step.outvars]
+        sizes += [_largest_array(inner) for inner in jaxprs_in_params(step.params)]
+    return max(sizes)

@@ -1,0 +1,102 @@
+"""Many outer updates, sampling included, in one compiled call."""
+
+import functools
+import time
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import lax
+
+from metajax.data.samplers import as_pytree
+from metajax.episode import PyTree, Sampler
+from metajax.learners.interface import Aux, Learner
+from metajax.learners.objectives import Metrics
+from metajax.models.model import Params
+from metajax.training.devices import on_one_device, replicate
+from metajax.training.meta_gradient import mean_gradient
+from metajax.training.plan import PlanChoice, choose_plan, compile_for, on_devices
+
+# Each call allocates its temporaries afresh, which costs a large model a fifth of one update.
+# Longer calls would delay progress reports and Ctrl-C.
+_SECONDS_A_CALL = 3.0
+_MOST_UPDATES_A_CALL = 5000
+# Across CPU devices, XLA holds on to memory for each update until the call returns.
+_MOST_UPDATES_A_SHARED_CALL = 10
+
+
+class TrainState(NamedTuple):
+    params: Params
+    moments: PyTree
+
+
+class Updater:
+    """Advances training by as many updates as take a few seconds.
+
+    Every key derives from the step and the task, and one program runs any number of updates,
+    so the weights do not depend on how updates fall into calls.
+    """
+
+    def __init__(
+        self,
+        learner: Learner,
+        sampler: Sampler,
+        optimizer: optax.GradientTransformation,
+        params: Params,
+        tasks: int,
+        key: jax.Array,
+        plan: PlanChoice,
+    ) -> None:
+        @jax.jit
+        def task_loss(
+            sampler: Sampler, key: jax.Array, params: Params, index: jax.Array
+        ) -> tuple[jax.Array, Aux]:
+            episode_key, loss_key = jax.random.split(jax.random.fold_in(key, index))
+            return learner.loss(params, sampler(episode_key), loss_key)
+
+        sampler = as_pytree(sampler)
+        example = (sampler, key, params, np.int32(0))
+        self.plan = choose_plan(plan, tasks, task_loss, *example)
+        names = {"loss", *jax.eval_shape(task_loss, *example)[1].metrics}
+
+        def run(
+            state: TrainState, sampler: Sampler, key: jax.Array, start: jax.Array, stop: jax.Array
+        ) -> tuple[TrainState, Metrics, jax.Array]:
+            def update(
+                step: jax.Array, carry: tuple[TrainState, Metrics]
+            ) -> tuple[TrainState, Metrics]:
+                (params, moments), totals = carry
+                loss = functools.partial(task_loss, sampler, jax.random.fold_in(key, step))
+                grads, aux = mean_gradient(loss, params, self.plan, tasks)
+                updates, moments = optimizer.update(grads, moments, params.weights)
+                params = Params(optax.apply_updates(params.weights, updates), aux.state)
+                return TrainState(params, moments), jax.tree.map(jnp.add, totals, aux.metrics)
+
+            zeros = {name: jnp.zeros(()) for name in names}
+            state, totals = lax.fori_loop(start, stop, update, (state, zeros))
+            watched = jax.tree.leaves((state.params, totals["loss"]))
+            is_finite = jnp.stack([jnp.isfinite(a).all() for a in watched]).all()
+            return (
+                state,
+                {name: total / (stop - start) for name, total in totals.items()},
+                is_finite,
+            )
+
+        self._compiled = compile_for(on_devices(run, self.plan), self.plan)
+        self._fixed = replicate((sampler, key), self.plan.devices)
+        self._most = _MOST_UPDATES_A_SHARED_CALL if self.plan.devices > 1 else _MOST_UPDATES_A_CALL
+        self._count = 1
+
+    def __call__(
+        self, state: TrainState, step: int, limit: int
+    ) -> tuple[TrainState, int, dict[str, float], bool]:
+        """Go from `step` towards `limit`; return the state, step, mean metrics and finiteness."""
+        stop, started = min(limit, step + self._count), time.perf_counter()
+        state = replicate(state, self.plan.devices)
+        results = self._compiled(state, *self._fixed, np.int32(step), np.int32(stop))
+        state, metrics, is_finite = on_one_device(jax.block_until_ready(results))
+        seconds = (time.perf_counter() - started) / (stop - step)
+        self._count = max(1, min(self._most, round(_SECONDS_A_CALL / seconds)))
+        return state, stop, {name: float(a) for name, a in metrics.items()}, bool(is_finite)

@@ -1,0 +1,43 @@
+import os
+import socket
+from pathlib import Path
+
+import hypothesis
+import jax
+import pytest
+
+# More devices than some tests have tasks, and a count that divides few of them.
+jax.config.update("jax_num_cpu_devices", 4)
+
+hypothesis.settings.register_profile(
+    "quick", max_examples=12, deadline=None, derandomize=True, database=None
+)
+hypothesis.settings.load_profile("quick")
+
+REAL_DATA = os.environ.get("METAJAX_DATA")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def isolated(tmp_path_factory):
+    """Keep every test away from the user's caches and data, and from the network."""
+    with socket.socket() as refusing, pytest.MonkeyPatch.context() as patch:
+        refusing.bind(("127.0.0.1", 0))
+        patch.setenv("METAJAX_MIRROR", f"http://127.0.0.1:{refusing.getsockname()[1]}")
+        patch.setenv("no_proxy", "127.0.0.1")
+        patch.setenv("METAJAX_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("TFDS_DATA_DIR", str(tmp_path_factory.mktemp("tfds")))
+        patch.delenv("METAJAX_DATA", raising=False)
+        yield
+
+
+@pytest.fixture
+def real_data():
+    if not REAL_DATA:
+        pytest.skip("set METAJAX_DATA to a folder with Omniglot, CIFAR-100 and their split lists")
+    return Path(REAL_DATA)
+
+
+@pytest.fixture
+def float64():
+    with jax.enable_x64():
+        yield

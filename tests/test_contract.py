@@ -1,0 +1,93 @@
+"""Every learner keeps the contract, and the contract catches those that do not."""
+
+import jax
+import jax.numpy as jnp
+import optax
+import pytest
+import zoo
+from flax import nnx
+from helpers import noise_sampler
+
+import metajax
+from metajax import data, models
+from metajax.runs.methods import METHODS, takes_encoder
+from metajax.testing import check_learner
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_every_method_that_configs_can_name(name):
+    outputs = None if takes_encoder(METHODS[name]) else 3
+    model = models.Conv4(1, 8, outputs, pool=True, image_size=17, rngs=nnx.Rngs(0))
+    check_learner(METHODS[name](model), data.Glyphs(3, 2, 2, image_size=17))
+
+
+def maml(model, **options):
+    return metajax.maml(model, optax.sgd(0.1), **options)
+
+
+def stock():
+    return zoo.StockConv(nnx.Rngs(0))
+
+
+def linen_conv(rate=0.0):
+    return zoo.linen_model(zoo.LinenConv(rate), 6, 6, 2, train=False)
+
+
+CASES = {
+    "first-order": (lambda: maml(stock(), inner_steps=2, gradient="first-order"), (6, 6, 2)),
+    "transductive": (lambda: maml(stock(), transductive=True), (6, 6, 2)),
+    "nnx batch norm": (lambda: maml(stock(), inner_steps=2, test_steps=3), (6, 6, 2)),
+    "nnx dropout": (lambda: maml(zoo.WithDropout(nnx.Rngs(0))), (4,)),
+    "nnx recurrence, attention": (lambda: maml(zoo.Recurrent(nnx.Rngs(0))), (3, 4)),
+    "linen batch norm, dropout": (lambda: maml(linen_conv(0.3)), (6, 6, 2)),
+    "linen recurrence, attention": (
+        lambda: maml(zoo.linen_model(zoo.LinenRecurrent(), 3, 4)),
+        (3, 4),
+    ),
+    "plain function": (lambda: maml(zoo.plain_with_batch_norm()), (4,)),
+    "protonet, nnx": (lambda: metajax.protonet(stock()), (6, 6, 2)),
+    "protonet, linen": (lambda: metajax.protonet(linen_conv()), (6, 6, 2)),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_users_own_models(case):
+    make, shape = CASES[case]
+    check_learner(make(), noise_sampler(*shape), plans=[metajax.Plan(2, 2)])
+
+
+def test_regression():
+    check_learner(maml(models.MLP(rngs=nnx.Rngs(0))), data.Sinusoids(5, 5), plans=["auto"])
+
+
+def nearest_mean(*, uses_mask=True, centres_queries=False, has_dead_weight=False):
+    def init(key):
+        weights = {"map": jax.random.normal(key, (4, 4))}
+        return metajax.Params(weights | ({"dead": jnp.ones(2)} if has_dead_weight else {}))
+
+    def adapt(params, support, key=None):
+        embeddings, mask = support.x @ params.weights["map"], support.mask if uses_mask else None
+        return metajax.ops.prototypes(embeddings, support.y, support.ways, mask)[0]
+
+    def predict(params, adapted, x):
+        x = x - x.mean(0) if centres_queries else x
+        return -metajax.ops.squared_distances(x @ params.weights["map"], adapted)
+
+    return metajax.Learner(init, adapt, predict)
+
+
+def test_three_functions_make_a_learner():
+    check_learner(nearest_mean(), noise_sampler(4))
+
+
+@pytest.mark.parametrize(
+    ("fault", "rule"),
+    [
+        ({"uses_mask": False}, "padding"),
+        ({"centres_queries": True}, "A query alone"),
+        ({"has_dead_weight": True}, "No gradient reaches .*dead"),
+    ],
+)
+def test_faults_are_caught(fault, rule):
+    with pytest.raises(AssertionError, match=rule):
+        check_learner(nearest_mean(**fault), noise_sampler(4), plans=[])
