@@ -64,7 +64,7 @@ def main(
 
 def _installed(names: list[str]) -> list[str]:
     peers = []
-    for name in (each for name in names for each in (EAGER if name == "eager" else [name])):
+    for name in (each for asked in names for each in (EAGER if asked == "eager" else [asked])):
         if name not in PEERS:
             raise unknown_name("peer", name, ("eager", *PEERS))
         if importlib.util.find_spec(_PACKAGES.get(name, "torch")):

@@ -115,8 +115,8 @@ class _Contract:
 
     def padding(self, episode: Episode) -> None:
         padded = Episode(*map(_padded, episode))
-        scores = (self.score(self.params, each, self.key) for each in (padded, episode))
-        self._require_close(*scores, rule="Masked padding must not change the score.")
+        score, expected = (self.score(self.params, each, self.key) for each in (padded, episode))
+        self._require_close(score, expected, "Masked padding must not change the score.")
         plain = self.gradient(*self.params, episode, self.key)
         # Dropout draws other masks for a longer batch, so only a fixed loss can be compared.
         if plain[0][0] == self.gradient(*self.params, episode, jax.random.key(1))[0][0]:

@@ -7,7 +7,7 @@ import logging
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import jax
 from rich import box
@@ -15,12 +15,13 @@ from rich.console import Console
 from rich.table import Table
 
 from metajax.cli import plots
+from metajax.gradients.inner_loop import Gradient
 from metajax.runs.race import race
 from metajax.runs.workloads import WORKLOADS, Workload, find_workload, train_forever
 from metajax.storage import write_text
 from metajax.training.devices import use_all_cores
 
-_GRADIENTS = ("exact", "first-order")
+_GRADIENTS = get_args(Gradient)
 _logger = logging.getLogger("metajax")
 
 

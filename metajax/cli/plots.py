@@ -49,7 +49,7 @@ def sinusoid_adaptation(learner: Learner, params: Params, shots: int, path: Path
         axes.plot(query.x[order], curve[order], label="adapted")
         axes.plot(support.x, support.y, "o", color="C3", label=f"{shots} support points")
         axes.set(xlabel="x")
-    panels[0].legend()
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
     _save(figure, path)
 
 

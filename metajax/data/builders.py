@@ -18,7 +18,7 @@ from metajax.data import sources
 from metajax.errors import MetajaxError
 
 
-class _ClassRecords(tfds.core.GeneratorBasedBuilder, skip_registration=True):
+class _ClassRecords(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
     VERSION = tfds.core.Version("1.0.0")
     SOURCE: ClassVar[sources.Source]
     ENCODING = "bytes"

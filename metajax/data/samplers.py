@@ -109,8 +109,8 @@ def class_sampler(
             "Use fewer shots or queries, or add examples."
         )
     rescale = classes.x.dtype == np.uint8 and classes.x.ndim > 2
-    arrays = jax.device_put((classes.x, classes.starts, classes.counts))
-    return ClassSampler(*arrays, ways, shots, queries, rescale, augment)
+    x, starts, counts = jax.device_put((classes.x, classes.starts, classes.counts))
+    return ClassSampler(x, starts, counts, ways, shots, queries, rescale, augment)
 
 
 @jax.tree_util.register_dataclass

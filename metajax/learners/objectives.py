@@ -16,9 +16,9 @@ Metrics = dict[str, jax.Array]
 
 def is_classification(outputs: PyTree, y: PyTree) -> bool:
     """Whether `y` holds integer labels, and `outputs` a score for each of several classes."""
-    shape = getattr(outputs, "shape", ())
+    shape: tuple[int, ...] = getattr(outputs, "shape", ())
     has_labels = hasattr(y, "dtype") and jnp.issubdtype(y.dtype, jnp.integer)
-    return has_labels and shape[:-1] == y.shape and shape[-1] > 1
+    return has_labels and shape[:-1] == y.shape and shape[-1:] > (1,)
 
 
 def default_loss(outputs: jax.Array, y: jax.Array) -> jax.Array:

@@ -28,7 +28,8 @@ def from_nnx(module: nnx.Module) -> FlaxModel:
     `restore(params)` on the result gives a new module with trained or adapted parameters, in
     evaluation mode.
     """
-    graph, weights, streams, state = nnx.split(nnx.clone(module), nnx.Param, nnx.RngState, ...)
+    graph, *variables = nnx.split(nnx.clone(module), nnx.Param, nnx.RngState, ...)
+    weights, streams, state = variables
 
     def rebuild(params: Any) -> Any:
         parts = jax.tree.map(lambda leaf: leaf, (weights, state))
@@ -82,7 +83,7 @@ def _configure(module: nnx.Module, normalization: Normalization, key: jax.Array 
             node.use_running_average = normalization == "stored"
             node.momentum = 0.0 if normalization == "batch" else node.momentum
         elif isinstance(node, nnx.Conv) and node.conv_general_dilated is lax.conv_general_dilated:
-            node.conv_general_dilated = conv_general_dilated  # type: ignore[assignment]
+            node.conv_general_dilated = conv_general_dilated
         elif isinstance(node, nnx.RngKey) and key is not None:
             # Every stream needs a new key, or dropout would repeat its mask.
             node.set_value(jax.random.split(jax.random.fold_in(key, index), node.shape))

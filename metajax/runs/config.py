@@ -1,6 +1,7 @@
 """Reads configs, and applies changes from the command line."""
 
 import copy
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -79,7 +80,7 @@ def data_changes(data: str | None) -> dict[str, Any]:
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested sections as dotted keys."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in values.items():
         is_section = isinstance(value, Mapping)
         flat |= flatten(value, f"{prefix}{name}.") if is_section else {prefix + name: value}
@@ -95,6 +96,12 @@ class _Loader(yaml.SafeLoader):
             if key.value in names[:index]:
                 raise yaml.MarkedYAMLError(None, None, f"{key.value!r} is repeated", key.start_mark)
         return super().construct_mapping(node, deep)
+
+
+# YAML 1.1 reads 1e-3 as text, which nobody means.
+_Loader.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"^[-+]?\d+\.?\d*[eE][-+]?\d+$"), list("-+0123456789")
+)
 
 
 def _parse(text: str | bytes, title: str) -> Any:

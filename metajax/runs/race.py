@@ -51,7 +51,8 @@ class Timing:
 def race(jobs: Mapping[str, Job], laps: int = 5) -> dict[str, Timing]:
     """Time `jobs`, each of which works forever and calls `lap(updates)` every few seconds."""
     context = multiprocessing.get_context("spawn")
-    pipes, records = {}, {name: list[tuple[float, float]]() for name in jobs}
+    pipes: dict[str, Any] = {}
+    records: dict[str, list[tuple[float, float]]] = {name: [] for name in jobs}
 
     def run_lap(name: str) -> None:
         try:

@@ -43,8 +43,8 @@ class Report:
     @property
     def metric(self) -> str:
         """The main metric: accuracy, or else mean squared error, or else loss."""
-        preferred = [name for name in ("accuracy", "mse", "loss") if name in self.scores]
-        return (preferred or list(self.scores))[0]
+        candidates = ["accuracy", "mse", "loss", *self.scores]
+        return next(name for name in candidates if name in self.scores)
 
     @property
     def metrics(self) -> dict[str, float]:

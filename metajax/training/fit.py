@@ -1,6 +1,5 @@
 """The one training loop."""
 
-import contextlib
 import dataclasses
 import math
 import os
@@ -142,7 +141,7 @@ def fit(
         validation = evaluator(learner, params, validate, validate_episodes, validation_key, plan)
     history, saved_at = [], time.monotonic()
 
-    with deferred_stop() if checkpoints else contextlib.nullcontext([]) as signals:
+    with deferred_stop(checkpoints is not None) as signals:
         while progress.step < steps:
             limit = steps
             if validation:

@@ -94,7 +94,8 @@ def compile_for(f: Callable[..., PyTree], plan: Plan) -> Any:
         # XLA otherwise aborts the process when a device is a minute late, as after Ctrl-Z.
         options["xla_cpu_collective_call_terminate_timeout_seconds"] = 30 * 24 * 3600
         if plan.devices == jax.local_device_count():
-            # Every core is busy, so splitting single operations over threads only adds waits.
+            # Every core is busy, so spreading one task over threads only adds waits.
+            options["xla_cpu_enable_concurrency_optimized_scheduler"] = False
             options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
     return jax.jit(f, compiler_options=options)
 

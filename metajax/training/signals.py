@@ -4,13 +4,14 @@ import contextlib
 import signal
 import threading
 from collections.abc import Iterator
+from typing import Any
 
 
 @contextlib.contextmanager
-def deferred_stop() -> Iterator[list[int]]:
+def deferred_stop(is_wanted: bool) -> Iterator[list[int]]:
     """Note the first SIGINT or SIGTERM in the yielded list. A second one acts as usual."""
     received: list[int] = []
-    previous = {}
+    previous: dict[int, Any] = {}
 
     def restore() -> None:
         for number, handler in previous.items():
@@ -21,7 +22,7 @@ def deferred_stop() -> Iterator[list[int]]:
         restore()
 
     # Only the main thread may set handlers.
-    if threading.current_thread() is threading.main_thread():
+    if is_wanted and threading.current_thread() is threading.main_thread():
         for number in (signal.SIGINT, signal.SIGTERM):
             previous[number] = signal.signal(number, note)
     try:

@@ -23,8 +23,8 @@ from metajax.training.plan import PlanChoice, choose_plan, compile_for, on_devic
 # Longer calls would delay progress reports and Ctrl-C.
 _SECONDS_A_CALL = 3.0
 _MOST_UPDATES_A_CALL = 5000
-# Across CPU devices, XLA holds on to memory for each update until the call returns.
-_MOST_UPDATES_A_SHARED_CALL = 10
+# Across CPU devices, XLA holds up to a megabyte for each task until the call returns.
+_MOST_TASKS_A_SHARED_CALL = 320
 
 
 class TrainState(NamedTuple):
@@ -86,7 +86,8 @@ class Updater:
 
         self._compiled = compile_for(on_devices(run, self.plan), self.plan)
         self._fixed = replicate((sampler, key), self.plan.devices)
-        self._most = _MOST_UPDATES_A_SHARED_CALL if self.plan.devices > 1 else _MOST_UPDATES_A_CALL
+        is_shared = self.plan.devices > 1 and jax.default_backend() == "cpu"
+        self._most = _MOST_TASKS_A_SHARED_CALL // tasks if is_shared else _MOST_UPDATES_A_CALL
         self._count = 1
 
     def __call__(

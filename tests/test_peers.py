@@ -1,0 +1,34 @@
+"""The benchmark's peers compute the same meta-gradient as metajax."""
+
+import functools
+
+import pytest
+
+from benchmarks import problem, textbook_jax
+from metajax import MetajaxError
+from metajax.runs.workloads import Workload
+
+pytestmark = pytest.mark.slow
+
+
+class FirstLap(Exception):
+    pass
+
+
+def stop(updates):
+    raise FirstLap
+
+
+@functools.cache
+def small_problem():
+    return problem.make_problem(Workload(33, 3, 8, True, 3, 1, 2, 2, 2))
+
+
+def test_textbook_jax_agrees():
+    with pytest.raises(FirstLap):
+        textbook_jax.job(small_problem(), stop)
+
+
+def test_disagreement_stops_a_comparison():
+    with pytest.raises(MetajaxError, match="not doing the same work"):
+        small_problem().require_agreement("peer", [1.000001 * g for g in small_problem().gradient])
