@@ -94,7 +94,7 @@ def test_a_classifier_is_scored_at_other_ways_or_refuses_them(command, tmp_path)
         ("train maml-omniglot-5w1s --data data --ways 9", "needs 9 classes"),
         ("train maml-omniglot-5w1s --data data --shots 2", "has 3 examples"),
         ("evaluate data", "is not a run"),
-        ("bench mini", "Choose from"),
+        ("bench sinus", "Did you mean 'sinusoid'"),
         ("bench --tasks 0", "tasks must be at least 1"),
     ],
 )

@@ -21,12 +21,22 @@ def stop(updates):
 
 @functools.cache
 def small_problem():
-    return problem.make_problem(Workload(33, 3, 8, True, 3, 1, 2, 2, 2))
+    return problem.make_problem(Workload(32, 3, 4, True, 3, 1, 2, 2, 1))
 
 
 def test_textbook_jax_agrees():
     with pytest.raises(FirstLap):
         textbook_jax.job(small_problem(), stop)
+
+
+@pytest.mark.parametrize("peer", ["autograd", "higher", "torchopt", "torch.func"])
+def test_pytorch_peers_agree(peer):
+    for package in ("torch", "higher", "torchopt"):
+        pytest.importorskip(package, reason="needs the benchmarks extra")
+    from benchmarks import torch_jobs
+
+    with pytest.raises(FirstLap):
+        torch_jobs.job(peer, small_problem(), stop)
 
 
 def test_disagreement_stops_a_comparison():

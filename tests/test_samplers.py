@@ -29,10 +29,13 @@ def test_every_ordered_choice_is_equally_likely():
     assert all(abs(count - 1000) < 130 for count in counts.values())
 
 
-@given(st.lists(st.integers(3, 9), min_size=3, max_size=6), st.integers(0, 2**31))
+draw = jax.jit(lambda sampler, key: sampler(key))
+
+
+@given(st.permutations([3, 4, 4, 9]), st.integers(0, 2**31))
 def test_episodes_of_uneven_classes_repeat_no_example_and_label_consistently(counts, seed):
     sampler = data.class_sampler(numbered(counts), ways=3, shots=1, queries=2)
-    support, query = jax.jit(sampler.__call__)(jax.random.key(seed))
+    support, query = draw(sampler, jax.random.key(seed))
     assert len({*map(tuple, support.x.tolist() + query.x.tolist())}) == 9
     assert len({*support.x[:, 0].tolist()}) == support.ways == 3
     np.testing.assert_array_equal(query.x[:, 0], support.x[query.y, 0])

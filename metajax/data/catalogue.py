@@ -109,9 +109,10 @@ def _prepare(builder: Any, path: Path | None) -> None:
             break
     try:
         prepare(builder, manual_dir)
-    except ImportError as error:
-        raise _missing_package(builder.name, error) from error
     except Exception as error:
+        for cause in (error, error.__cause__, error.__context__):
+            if isinstance(cause, ImportError):
+                raise _missing_package(builder.name, cause) from error
         # Catalogue builders raise every kind of error for missing or damaged files.
         raise MetajaxError(
             f"TFDS could not prepare {builder.name} from the files in {manual_dir}: {error}"

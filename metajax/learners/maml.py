@@ -71,7 +71,7 @@ def maml(
                 key=None if key is None else jax.random.fold_in(key, step),
                 mask=support.mask,
             )
-            losses = example_loss(_for_ways(outputs, support.ways), support.y)
+            losses = example_loss(_for_ways(outputs, support.ways, example_loss), support.y)
             return masked_mean(losses, support.mask)
 
         weights = inner_loop(
@@ -90,7 +90,7 @@ def maml(
             outputs, _ = network.run(fast, x, normalization="batch", key=key, mask=mask)
         else:
             outputs = network.run_measured(adapted.weights, adapted.state, x, key)
-        return _for_ways(outputs, adapted.ways)
+        return _for_ways(outputs, adapted.ways, example_loss)
 
     def measure_queries(adapted: FastWeights, query: Examples, key: jax.Array | None) -> Metrics:
         query = query.with_safe_padding()
@@ -116,10 +116,12 @@ def maml(
     )
 
 
-def _for_ways(outputs: PyTree, ways: int | None) -> PyTree:
+def _for_ways(outputs: PyTree, ways: int | None, example_loss: ExampleLoss) -> PyTree:
     """Keep the outputs that a task of `ways` classes uses."""
-    # A lone output is the logit of two classes, under the user's own loss.
-    if ways is None or getattr(outputs, "ndim", 0) < 2 or (ways, outputs.shape[-1]) == (2, 1):
+    if ways is None or getattr(outputs, "ndim", 0) < 2:
+        return outputs
+    # The user's own loss may read a lone output as a binary logit or a rank.
+    if outputs.shape[-1] == 1 and example_loss is not default_loss:
         return outputs
     if outputs.shape[-1] < ways:
         raise MetajaxError(

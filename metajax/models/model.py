@@ -59,7 +59,9 @@ class Model:
             mask = None
         elif mask is None:
             mask = jnp.ones(count_rows(x), bool)
-        options = {"train": key is not None, "key": key, "mask": mask}
+        # A function may split its key even when it has no use for the parts.
+        usable_key = jax.random.key(0) if key is None else key
+        options = {"train": key is not None, "key": usable_key, "mask": mask}
         if isinstance(self.params, Params):
             return self.apply(params, x, **options)
         return self.apply(params.weights, x, **options), params.state
