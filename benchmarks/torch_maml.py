@@ -17,7 +17,9 @@ Tensors = Sequence[torch.Tensor]
 MetaGradient = Callable[[Tensors], Tensors]
 
 
-def loss(workload: Workload, weights: Tensors, x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+def loss(
+    workload: Workload, weights: Tensors, x: torch.Tensor, y: torch.Tensor, *, vmapped: bool = False
+) -> torch.Tensor:
     *body, head, bias = weights
     if workload.image_size is None:
         for kernel, offset in zip(body[::2], body[1::2], strict=True):
@@ -25,7 +27,12 @@ def loss(workload: Workload, weights: Tensors, x: torch.Tensor, y: torch.Tensor)
         return functional.mse_loss(functional.linear(x, head, bias), y)
     for kernel, scale, offset in zip(body[::3], body[1::3], body[2::3], strict=True):
         x = functional.conv2d(x, kernel, stride=1 if workload.pool else 2, padding=1)
-        x = functional.batch_norm(x, None, None, scale, offset, training=True)
+        if vmapped:
+            # Under vmap, batch_norm's own scale and offset give inexact second derivatives.
+            x = functional.batch_norm(x, None, None, training=True)
+            x = torch.addcmul(offset[:, None, None], x, scale[:, None, None])
+        else:
+            x = functional.batch_norm(x, None, None, scale, offset, training=True)
         # Pooling first gives the same result, and leaves ReLU a quarter of the work.
         x = functional.relu(functional.max_pool2d(x, 2) if workload.pool else x)
     features = x.permute(0, 2, 3, 1).flatten(1) if workload.pool else x.mean((2, 3))
@@ -102,11 +109,13 @@ def torch_func(
 ) -> MetaGradient:
     """`torch.func`, with `width` tasks under each `vmap`; `width` divides their number."""
 
+    set_loss = functools.partial(loss, workload, vmapped=width > 1)
+
     def task_loss(weights: Tensors, task: Tensors) -> torch.Tensor:
         for _ in range(workload.inner_steps):
-            grads = torch.func.grad(functools.partial(loss, workload))(weights, *task[:2])
+            grads = torch.func.grad(set_loss)(weights, *task[:2])
             weights = _descend(weights, grads)
-        return loss(workload, weights, *task[2:])
+        return set_loss(weights, *task[2:])
 
     def group_loss(weights: Tensors, group: Tensors) -> torch.Tensor:
         if width == 1:
