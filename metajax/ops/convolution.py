@@ -7,8 +7,9 @@ XLA runs slowly on a CPU. `custom_vjp` could not do this, as it rules out forwar
 """
 
 import functools
+import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -122,23 +123,17 @@ def _by_patches(x: jax.Array, kernel: jax.Array, geometry: Geometry) -> jax.Arra
     return product.reshape(*rows.shape[:3], -1)
 
 
-def _solve(
-    forward: Callable[..., jax.Array], a: jax.Array, b: jax.Array, result: str, geometry: Geometry
-) -> jax.Array:
-    """Get any of the three arrays from the other two, by transposing `forward` as needed."""
-    if result == "output":
-        return forward(a, b, geometry)
-    if result == "kernel":
-        kernel = jax.ShapeDtypeStruct(geometry.kernel, a.dtype)
-        return jax.linear_transpose(lambda kernel: forward(a, kernel, geometry), kernel)(b)[0]
-    x = jax.ShapeDtypeStruct((len(b), *geometry.image), a.dtype)
-    return jax.linear_transpose(lambda x: forward(x, a, geometry), x)(b)[0]
-
-
 def _portable(a: jax.Array, b: jax.Array, *, result: str, geometry: Geometry) -> jax.Array:
+    """XLA's own convolution, or the transpose of it that gives `result`."""
     if a.ndim > 4:
         return jax.vmap(functools.partial(_portable, result=result, geometry=geometry))(a, b)
-    return _solve(_native, a, b, result, geometry)
+    if result == "output":
+        return _native(a, b, geometry)
+    if result == "kernel":
+        kernel = jax.ShapeDtypeStruct(geometry.kernel, a.dtype)
+        return jax.linear_transpose(lambda kernel: _native(a, kernel, geometry), kernel)(b)[0]
+    x = jax.ShapeDtypeStruct((len(b), *geometry.image), a.dtype)
+    return jax.linear_transpose(lambda x: _native(x, a, geometry), x)(b)[0]
 
 
 def _fenced(x: jax.Array, kernel: jax.Array, geometry: Geometry) -> jax.Array:
@@ -175,6 +170,32 @@ def _patch_kernel(x: jax.Array, y: jax.Array, geometry: Geometry) -> jax.Array:
     return _sum_outer_products(rows, y).reshape(geometry.kernel)
 
 
+def _patch_input(kernel: jax.Array, y: jax.Array, geometry: Geometry) -> jax.Array:
+    """Add each patch back to its pixels, a phase of the stride at a time.
+
+    Transposing `patches` would instead make a full-sized, mostly zero image for every tap.
+    """
+    (down, across), (rows, columns, channels, _) = geometry.strides, geometry.kernel
+    taps = (lax.collapse(y, 0, 3) @ lax.collapse(kernel, 0, 3).T).reshape(*y.shape[:3], -1)
+    extra_rows, extra_columns = (rows - 1) // down, (columns - 1) // across
+
+    def placed(i: int, j: int) -> jax.Array:
+        tap = lax.slice_in_dim(
+            taps, (i * columns + j) * channels, (i * columns + j + 1) * channels, axis=3
+        )
+        top, left = i // down, j // across
+        return pad_images(tap, ((top, extra_rows - top), (left, extra_columns - left)))
+
+    def phase(row: int, column: int) -> jax.Array:
+        places = itertools.product(range(row, rows, down), range(column, columns, across))
+        return sum((placed(i, j) for i, j in places), jnp.zeros_like(placed(0, 0)))
+
+    lines = [jnp.concatenate([phase(i, j) for j in range(across)], 3) for i in range(down)]
+    x = jnp.stack(lines, 2).reshape(len(y), down * lines[0].shape[1], -1, channels)
+    axes = zip(geometry.padding, geometry.image, x.shape[1:], strict=False)
+    return pad_images(x, [(-before, size + before - have) for (before, _), size, have in axes])
+
+
 def _cpu(a: jax.Array, b: jax.Array, *, result: str, geometry: Geometry) -> jax.Array:
     if a.ndim > 4:
         return lax.map(lambda pair: _cpu(*pair, result=result, geometry=geometry), (a, b))
@@ -191,7 +212,7 @@ def _cpu(a: jax.Array, b: jax.Array, *, result: str, geometry: Geometry) -> jax.
     if geometry.is_dense:
         flipped = a[::-1, ::-1].swapaxes(2, 3)
         return _fenced(b, flipped, geometry._replace(padding=_full_padding(geometry)))
-    return map_chunks(lambda y: _solve(_by_patches, a, y, result, geometry), b, row_elements=size)
+    return map_chunks(lambda y: _patch_input(a, y, geometry), b, row_elements=size)
 
 
 def _transpose(
