@@ -34,16 +34,13 @@ def mirror_class(key: jax.Array, images: jax.Array) -> jax.Array:
     return jnp.where(jax.random.bernoulli(key), images[:, :, ::-1], images)
 
 
-def affine(
-    shift: float = 0.0, rotate: float = 0.0, stretch: float = 0.0, *, whole_class: bool = False
-) -> Augmentation:
+def affine(shift: float = 0.0, rotate: float = 0.0, stretch: float = 0.0) -> Augmentation:
     """Warp each image at random, filling with zeros.
 
     Args:
         shift: The largest move along each axis, in pixels.
         rotate: The largest turn, in degrees.
         stretch: The largest change of scale along each axis, and of shear, as a fraction.
-        whole_class: Warp all of a class's images alike, which makes a new class.
     """
 
     def draw(key: jax.Array) -> jax.Array:
@@ -63,8 +60,6 @@ def affine(
         return jax.vmap(resample, 2, 2)(image)
 
     def augment(key: jax.Array, images: jax.Array) -> jax.Array:
-        if whole_class:
-            return jax.vmap(warp, (None, 0))(draw(key), images)
         return jax.vmap(warp)(jax.vmap(draw)(jax.random.split(key, len(images))), images)
 
     return augment
