@@ -1,4 +1,4 @@
-"""Times exact MAML through `fit` beside its peers, in interleaved laps."""
+"""Times training through `fit` beside its peers, in interleaved laps."""
 
 import functools
 import importlib.util
@@ -20,16 +20,18 @@ from metajax.cli import plots
 from metajax.cli.bench import hardware
 from metajax.errors import unknown_name
 from metajax.runs.race import Job, Lap, race
-from metajax.runs.workloads import WORKLOADS, Workload, find_workload, train_forever
+from metajax.runs.workloads import WORKLOADS, Maml, Workload, find_workload, train_forever
 from metajax.storage import write_text
 
 EAGER = ("autograd", "higher", "torchopt", "torch.func")
 PEERS = (*EAGER, "torch.compile", "textbook-jax", "cuda-graphs")
+# The others differ from these only in how they differentiate an inner loop.
+_WITHOUT_INNER_LOOP = ("autograd", "torch.compile", "cuda-graphs")
 _PACKAGES = {"higher": "higher", "torchopt": "torchopt", "textbook-jax": "jax"}
 
 
 def main(
-    workloads: Annotated[list[str] | None, typer.Argument(help="All six by default.")] = None,
+    workloads: Annotated[list[str] | None, typer.Argument(help="All by default.")] = None,
     peer: Annotated[
         list[str] | None,
         typer.Option(
@@ -58,7 +60,7 @@ def main(
         name: {who: figures["tasks_per_second"] for who, figures in row["contenders"].items()}
         for name, row in results["workloads"].items()
     }
-    title = f"Exact MAML, tasks a second on {results['hardware']}"
+    title = f"Tasks a second, with exact gradients, on {results['hardware']}"
     plots.throughput(rates, title, out / "peers.png")
 
 
@@ -92,7 +94,7 @@ def _compare(workload: Workload, peers: list[str], sweep: bool, laps: int) -> di
         name: functools.partial(train_forever, workload, "exact", plan)
         for name, plan in plans.items()
     }
-    for peer in peers:
+    for peer in (p for p in peers if isinstance(workload, Maml) or p in _WITHOUT_INNER_LOOP):
         job = textbook_jax.job if peer == "textbook-jax" else functools.partial(_torch_job, peer)
         jobs[peer] = functools.partial(job, problem)
     timings = race(jobs, laps)

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 import metajax
+from metajax.models.model import Extended
 from metajax.runs.race import Lap
 from metajax.runs.workloads import Workload
 
@@ -22,8 +23,8 @@ class Problem:
 
     Attributes:
         weights: In JAX's layouts: kernel, scale and offset for each convolutional block, and
-            kernel and bias for each dense layer.
-        batch: Support inputs and targets, then query inputs and targets, by task.
+            kernel and bias for each dense layer. What a learner adds follows, in its own order.
+        batch: The arrays of the episodes, by task: inputs and targets, support before query.
         gradient: metajax's float64 meta-gradient on the first `CHECKED_TASKS` tasks.
         float32_error: How far metajax's float32 meta-gradient is from that.
     """
@@ -82,10 +83,14 @@ def run_laps(update: Callable[[], object], wait: Callable[[], object], lap: Lap)
         count = max(1, round(_SECONDS_A_LAP / seconds))
 
 
-def _listed(weights: dict[str, Any]) -> list[np.ndarray]:
+def _listed(weights: Any) -> list[np.ndarray]:
+    if isinstance(weights, Extended):
+        return _listed(weights.model) + [np.asarray(a) for a in jax.tree.leaves(weights.added)]
+    if not isinstance(weights, dict):
+        return [np.asarray(a) for a in jax.tree.leaves(weights)]
     arrays = []
     for block in weights.get("blocks", {}).values():
         arrays += [block["kernel"], block["norm"]["scale"], block["norm"]["bias"]]
-    for layer in [*weights.get("layers", {}).values(), weights["head"]]:
-        arrays += [layer["kernel"], layer["bias"]]
+    for layer in [*weights.get("layers", {}).values(), weights.get("head")]:
+        arrays += [layer["kernel"], layer["bias"]] if layer else []
     return [np.asarray(a) for a in arrays]

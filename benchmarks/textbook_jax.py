@@ -9,12 +9,12 @@ from jax import lax
 
 from benchmarks.problem import CHECKED_TASKS, Problem, run_laps, widened
 from metajax.runs.race import Lap
-from metajax.runs.workloads import INNER_RATE, OUTER_RATE, Workload
+from metajax.runs.workloads import INNER_RATE, OUTER_RATE, Maml
 
 Arrays = list[jax.Array]
 
 
-def _loss(workload: Workload, weights: Arrays, x: jax.Array, y: jax.Array) -> jax.Array:
+def _loss(workload: Maml, weights: Arrays, x: jax.Array, y: jax.Array) -> jax.Array:
     *body, head, bias = weights
     if workload.image_size is None:
         for kernel, offset in zip(body[::2], body[1::2], strict=True):
@@ -32,7 +32,7 @@ def _loss(workload: Workload, weights: Arrays, x: jax.Array, y: jax.Array) -> ja
     return optax.softmax_cross_entropy_with_integer_labels(features @ head + bias, y).mean()
 
 
-def meta_gradient(workload: Workload, weights: Arrays, batch: Arrays) -> Arrays:
+def meta_gradient(workload: Maml, weights: Arrays, batch: Arrays) -> Arrays:
     def task_loss(weights: Arrays, task: Arrays) -> jax.Array:
         for _ in range(workload.inner_steps):
             grads = jax.grad(_loss, 1)(workload, weights, *task[:2])

@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from benchmarks import torch_maml
+from benchmarks import torch_maml, torch_memory, torch_metric
 from benchmarks.problem import CHECKED_TASKS, Problem, require_close, run_laps
 from benchmarks.torch_maml import MetaGradient, Tensors
 from metajax.runs.race import Lap
-from metajax.runs.workloads import OUTER_RATE
+from metajax.runs.workloads import OUTER_RATE, Maml, Memory, Metric
 
 _LOOPS = {
     "autograd": torch_maml.autograd_loop,
@@ -60,10 +60,12 @@ def job(peer: str, problem: Problem, lap: Lap) -> None:
 
 def _fastest_settings(peer: str, problem: Problem) -> _Settings:
     tasks = problem.workload.tasks
-    layouts = [False] if problem.workload.image_size is None else [False, True]
+    if isinstance(problem.workload, Memory):
+        return _Settings(False, tasks)
+    layouts = [False, True] if any(a.ndim == 4 for a in problem.weights) else [False]
     narrower = max(width for width in range(1, max(1, tasks // 4) + 1) if tasks % width == 0)
     candidates = [_Settings(layout, 1) for layout in layouts]
-    if peer not in _LOOPS:
+    if peer not in _LOOPS and isinstance(problem.workload, Maml):
         # vmap has no rule for batch norm on channels-last images.
         candidates += [_Settings(False, width) for width in {narrower, tasks} - {1}]
 
@@ -92,13 +94,13 @@ def _build(
 
     def tensor(array: np.ndarray, order: Sequence[int]) -> torch.Tensor:
         kind = dtype if array.dtype.kind == "f" else torch.int64
-        return torch.tensor(array, dtype=kind, device=_DEVICE).permute(*order)
+        return torch.tensor(array, dtype=kind, device=_DEVICE).permute(tuple(order))
 
     def weight(array: np.ndarray) -> torch.Tensor:
         layout = torch.contiguous_format
         if array.ndim == 4 and settings.channels_last:
             layout = torch.channels_last
-        order = {1: (0,), 2: (1, 0), 4: (3, 2, 0, 1)}[array.ndim]
+        order = {0: (), 1: (0,), 2: (1, 0), 4: (3, 2, 0, 1)}[array.ndim]
         return torch.nn.Parameter(tensor(array, order).clone(memory_format=layout))
 
     def data(array: np.ndarray) -> torch.Tensor:
@@ -108,14 +110,19 @@ def _build(
         )
 
     weights, batch = [weight(a) for a in problem.weights], [data(a) for a in problem.batch]
-    functional = functools.partial(torch_maml.torch_func, width=settings.width, compiled=compiled)
-    gradient: MetaGradient = _LOOPS.get(peer, functional)(problem.workload, weights)
+    workload = problem.workload
+    if isinstance(workload, Maml):
+        mapped = functools.partial(torch_maml.torch_func, width=settings.width, compiled=compiled)
+        gradient: MetaGradient = _LOOPS.get(peer, mapped)(workload, weights)
+    else:
+        family = torch_metric if isinstance(workload, Metric) else torch_memory
+        gradient = family.gradient(workload, weights, compiled)
     return weights, lambda: gradient(batch)
 
 
 def _in_jax_layout(tensors: Tensors) -> list[np.ndarray]:
-    orders = {1: (0,), 2: (1, 0), 4: (2, 3, 1, 0)}
-    return [t.detach().permute(*orders[t.ndim]).cpu().numpy() for t in tensors]
+    orders = {0: (), 1: (0,), 2: (1, 0), 4: (2, 3, 1, 0)}
+    return [t.detach().permute(orders[t.ndim]).cpu().numpy() for t in tensors]
 
 
 def _captured(update: Callable[[], None]) -> Callable[[], None]:

@@ -11,22 +11,27 @@ import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn import functional
 
-from metajax.runs.workloads import INNER_RATE, Workload
+from metajax.runs.workloads import INNER_RATE, Maml
 
 Tensors = Sequence[torch.Tensor]
 MetaGradient = Callable[[Tensors], Tensors]
 
 
 def loss(
-    workload: Workload, weights: Tensors, x: torch.Tensor, y: torch.Tensor, *, vmapped: bool = False
+    workload: Maml, weights: Tensors, x: torch.Tensor, y: torch.Tensor, *, vmapped: bool = False
 ) -> torch.Tensor:
     *body, head, bias = weights
     if workload.image_size is None:
         for kernel, offset in zip(body[::2], body[1::2], strict=True):
             x = functional.relu(functional.linear(x, kernel, offset))
         return functional.mse_loss(functional.linear(x, head, bias), y)
+    features = conv4(body, x, workload.pool, vmapped)
+    return functional.cross_entropy(functional.linear(features, head, bias), y)
+
+
+def conv4(body: Tensors, x: torch.Tensor, pool: bool, vmapped: bool = False) -> torch.Tensor:
     for kernel, scale, offset in zip(body[::3], body[1::3], body[2::3], strict=True):
-        x = functional.conv2d(x, kernel, stride=1 if workload.pool else 2, padding=1)
+        x = functional.conv2d(x, kernel, stride=1 if pool else 2, padding=1)
         if vmapped:
             # Under vmap, batch_norm's own scale and offset give inexact second derivatives.
             x = functional.batch_norm(x, None, None, training=True)
@@ -34,12 +39,11 @@ def loss(
         else:
             x = functional.batch_norm(x, None, None, scale, offset, training=True)
         # Pooling first gives the same result, and leaves ReLU a quarter of the work.
-        x = functional.relu(functional.max_pool2d(x, 2) if workload.pool else x)
-    features = x.permute(0, 2, 3, 1).flatten(1) if workload.pool else x.mean((2, 3))
-    return functional.cross_entropy(functional.linear(features, head, bias), y)
+        x = functional.relu(functional.max_pool2d(x, 2) if pool else x)
+    return x.permute(0, 2, 3, 1).flatten(1) if pool else x.mean((2, 3))
 
 
-def _task_by_task(task_gradient: MetaGradient) -> MetaGradient:
+def task_by_task(task_gradient: MetaGradient) -> MetaGradient:
     def mean(batch: Tensors) -> Tensors:
         tasks = zip(*batch, strict=True)
         total = [g.clone() for g in task_gradient(next(tasks))]
@@ -54,7 +58,7 @@ def _descend(weights: Tensors, grads: Tensors) -> Tensors:
     return [w.sub(g, alpha=INNER_RATE) for w, g in zip(weights, grads, strict=True)]
 
 
-def autograd_loop(workload: Workload, weights: Tensors) -> MetaGradient:
+def autograd_loop(workload: Maml, weights: Tensors) -> MetaGradient:
     def task_gradient(task: Tensors) -> Tensors:
         fast = weights
         for _ in range(workload.inner_steps):
@@ -62,10 +66,10 @@ def autograd_loop(workload: Workload, weights: Tensors) -> MetaGradient:
             fast = _descend(fast, grads)
         return torch.autograd.grad(loss(workload, fast, *task[2:]), weights)
 
-    return _task_by_task(task_gradient)
+    return task_by_task(task_gradient)
 
 
-def higher_loop(workload: Workload, weights: Tensors) -> MetaGradient:
+def higher_loop(workload: Maml, weights: Tensors) -> MetaGradient:
     import higher
 
     names = [f"weight{index}" for index in range(len(weights))]
@@ -84,10 +88,10 @@ def higher_loop(workload: Workload, weights: Tensors) -> MetaGradient:
                 optimizer.step(fast(*task[:2]))
             return torch.autograd.grad(fast(*task[2:]), weights)
 
-    return _task_by_task(task_gradient)
+    return task_by_task(task_gradient)
 
 
-def torchopt_loop(workload: Workload, weights: Tensors) -> MetaGradient:
+def torchopt_loop(workload: Maml, weights: Tensors) -> MetaGradient:
     import torchopt
 
     sgd = torchopt.sgd(INNER_RATE)
@@ -101,11 +105,11 @@ def torchopt_loop(workload: Workload, weights: Tensors) -> MetaGradient:
             fast = torchopt.apply_updates(fast, updates, inplace=False)
         return torch.autograd.grad(loss(workload, fast, *task[2:]), weights)
 
-    return _task_by_task(task_gradient)
+    return task_by_task(task_gradient)
 
 
 def torch_func(
-    workload: Workload, weights: Tensors, *, width: int, compiled: bool = False
+    workload: Maml, weights: Tensors, *, width: int, compiled: bool = False
 ) -> MetaGradient:
     """`torch.func`, with `width` tasks under each `vmap`; `width` divides their number."""
 
@@ -134,7 +138,7 @@ def torch_func(
             programs.append(torch.compile(traced, dynamic=False))
         return programs[0](detached, list(group))
 
-    over_groups = _task_by_task(group_gradient)
+    over_groups = task_by_task(group_gradient)
 
     def gradient(batch: Tensors) -> Tensors:
         if width == len(batch[0]):

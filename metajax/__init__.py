@@ -8,12 +8,20 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from metajax import data, models, ops, testing
-    from metajax.episode import Episode, Examples
+    from metajax.episode import Episode, Examples, Pairs, Stream
     from metajax.errors import Diverged, Interrupted, MetajaxError
     from metajax.gradients.inner_loop import inner_loop
+    from metajax.learners.baseline import baseline
+    from metajax.learners.embedding import on_embeddings
     from metajax.learners.interface import Aux, Learner
     from metajax.learners.maml import maml
+    from metajax.learners.mann import mann
+    from metajax.learners.matching import matching_net
+    from metajax.learners.ntm import ntm
+    from metajax.learners.proto_maml import proto_maml
     from metajax.learners.protonet import protonet
+    from metajax.learners.siamese import siamese
+    from metajax.learners.triplet import triplet
     from metajax.models.from_linen import from_linen
     from metajax.models.from_nnx import from_nnx
     from metajax.models.model import Model, Params
@@ -34,10 +42,13 @@ __all__ = [
     "Learner",
     "MetajaxError",
     "Model",
+    "Pairs",
     "Params",
     "Plan",
     "Report",
     "Result",
+    "Stream",
+    "baseline",
     "data",
     "evaluate",
     "fit",
@@ -45,21 +56,36 @@ __all__ = [
     "from_nnx",
     "inner_loop",
     "maml",
+    "mann",
+    "matching_net",
     "meta_gradient",
     "models",
+    "ntm",
+    "on_embeddings",
     "ops",
+    "proto_maml",
     "protonet",
+    "siamese",
     "testing",
+    "triplet",
     "use_all_cores",
 ]
 
 _MODULES = {
-    "episode": ("Episode", "Examples"),
+    "episode": ("Episode", "Examples", "Pairs", "Stream"),
     "errors": ("Diverged", "Interrupted", "MetajaxError"),
     "gradients.inner_loop": ("inner_loop",),
+    "learners.baseline": ("baseline",),
+    "learners.embedding": ("on_embeddings",),
     "learners.interface": ("Aux", "Learner"),
     "learners.maml": ("maml",),
+    "learners.mann": ("mann",),
+    "learners.matching": ("matching_net",),
+    "learners.ntm": ("ntm",),
+    "learners.proto_maml": ("proto_maml",),
     "learners.protonet": ("protonet",),
+    "learners.siamese": ("siamese",),
+    "learners.triplet": ("triplet",),
     "models.from_linen": ("from_linen",),
     "models.from_nnx": ("from_nnx",),
     "models.model": ("Model", "Params"),

@@ -55,6 +55,32 @@ class Episode(NamedTuple):
     query: Examples
 
 
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Stream:
+    """An episode whose inputs come one at a time, each to be answered before the next.
+
+    Attributes:
+        x: The inputs, a step along the first axis.
+        y: The target of each step.
+        scored: True for the steps whose answers count. None means all.
+        ways: The number of classes, if the targets are labels.
+    """
+
+    x: PyTree
+    y: jax.Array
+    scored: jax.Array | None = None
+    ways: int | None = dataclasses.field(default=None, metadata={"static": True})
+
+
+class Pairs(NamedTuple):
+    """An episode of pairs: `same` says whether a row of `first` has the class of `second`'s."""
+
+    first: PyTree
+    second: PyTree
+    same: jax.Array
+
+
 def count_rows(x: PyTree) -> int:
     """The length of the first axis, which all the arrays of `x` share."""
     return len(jax.tree.leaves(x)[0])
@@ -68,3 +94,45 @@ def join_rows(first: PyTree, second: PyTree) -> PyTree:
 def real_rows(examples: Examples) -> jax.Array:
     """The mask of `examples`, made explicit."""
     return jnp.ones(count_rows(examples.x), bool) if examples.mask is None else examples.mask
+
+
+def pooled(episode: Episode) -> Examples:
+    """The support examples followed by the queries."""
+    support, query = episode
+    is_padded = support.mask is not None or query.mask is not None
+    mask = join_rows(real_rows(support), real_rows(query)) if is_padded else None
+    return Examples(*join_rows((support.x, support.y), (query.x, query.y)), mask, support.ways)
+
+
+def map_inputs(f: Callable[[PyTree, jax.Array | None], jax.Array], episode: Any) -> Any:
+    """Replace all of an episode's inputs by the rows that one call of `f(x, mask)` gives."""
+    match episode:
+        case Episode():
+            support, query = (examples.with_safe_padding() for examples in episode)
+            both = pooled(Episode(support, query))
+            halves = jnp.split(f(both.x, both.mask), [count_rows(support.x)])
+            return Episode(
+                dataclasses.replace(support, x=halves[0]), dataclasses.replace(query, x=halves[1])
+            )
+        case Examples():
+            examples = episode.with_safe_padding()
+            return dataclasses.replace(examples, x=f(examples.x, examples.mask))
+        case Stream():
+            return dataclasses.replace(episode, x=f(episode.x, None))
+        case Pairs():
+            first, second = jnp.split(f(join_rows(episode.first, episode.second), None), 2)
+            return Pairs(first, second, episode.same)
+    raise MetajaxError(
+        f"A {type(episode).__name__} is not an episode that an encoder can take. "
+        "Pass an Episode, Examples, a Stream or Pairs."
+    )
+
+
+def require_kind(learner: str, episode: Any, *kinds: type) -> None:
+    """Refuse an episode that is of none of the `kinds` that `learner` takes."""
+    if not isinstance(episode, kinds):
+        names = " or ".join(kind.__name__ for kind in kinds)
+        raise MetajaxError(
+            f"{learner} takes {names} here, not {type(episode).__name__}. "
+            "Use a sampler that gives those."
+        )

@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks import problem, textbook_jax
 from metajax import MetajaxError
-from metajax.runs.workloads import Workload
+from metajax.runs.workloads import Maml
 
 pytestmark = pytest.mark.slow
 
@@ -21,7 +21,7 @@ def stop(updates):
 
 @functools.cache
 def small_problem():
-    return problem.make_problem(Workload(32, 3, 4, True, 3, 1, 2, 2, 1))
+    return problem.make_problem(Maml(32, 3, 4, True, 3, 1, 2, 1, tasks=2))
 
 
 def test_textbook_jax_agrees():

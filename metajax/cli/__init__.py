@@ -10,6 +10,7 @@ from typing import Annotated
 
 import typer
 
+from metajax.cli.text import printable
 from metajax.errors import Interrupted, MetajaxError
 
 app = typer.Typer(
@@ -25,6 +26,8 @@ Data = Annotated[
 ]
 Ways = Annotated[int | None, typer.Option(help="Classes in a task.")]
 Shots = Annotated[int | None, typer.Option(help="Support examples a class.")]
+Episodes = Annotated[int | None, typer.Option(help="Test episodes.")]
+_RUN = "A run's folder, or FOLDER@learner.KEY=VALUE to change how it adapts."
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -56,8 +59,8 @@ def train(
 
 @app.command()
 def evaluate(
-    run_folder: Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder.")],
-    episodes: Annotated[int | None, typer.Option(help="Test episodes.")] = None,
+    name: Annotated[str, typer.Argument(metavar="RUN", help=_RUN)],
+    episodes: Episodes = None,
     ways: Ways = None,
     shots: Shots = None,
     data: Data = None,
@@ -66,15 +69,34 @@ def evaluate(
     """Score a run's best checkpoint on test episodes."""
     with _plain_errors():
         from metajax.cli.evaluate import run
+        from metajax.runs.config import scoring_changes
 
-        run(run_folder, episodes, ways, shots, data, as_json)
+        run(name, scoring_changes(episodes, ways, shots), data, as_json)
+
+
+@app.command()
+def compare(
+    names: Annotated[list[str], typer.Argument(metavar="RUN RUN...", help=_RUN)],
+    episodes: Episodes = None,
+    ways: Ways = None,
+    shots: Shots = None,
+    data: Data = None,
+    out: Annotated[Path, typer.Option(help="Where compare.png goes.")] = Path("runs"),
+    as_json: Json = False,
+) -> None:
+    """Score runs on the first one's test episodes, with intervals on the paired differences."""
+    with _plain_errors():
+        from metajax.cli.compare import run
+        from metajax.runs.config import scoring_changes
+
+        run(names, scoring_changes(episodes, ways, shots), data, out, as_json)
 
 
 @app.command()
 def bench(
     workloads: Annotated[
         list[str] | None,
-        typer.Argument(help="All six by default; omniglot-5w1s if any shape option is given."),
+        typer.Argument(help="All by default; omniglot-5w1s if any shape option is given."),
     ] = None,
     ways: Ways = None,
     shots: Shots = None,
@@ -85,14 +107,15 @@ def bench(
     channels: Annotated[int | None, typer.Option(help="The channels of the images.")] = None,
     width: Annotated[int | None, typer.Option(help="The width of the model.")] = None,
     pool: Annotated[bool | None, typer.Option(help="Max-pool, or use stride 2.")] = None,
+    length: Annotated[int | None, typer.Option(help="Vectors that the NTM copies.")] = None,
     laps: Annotated[int, typer.Option(min=1, help="Timed turns for each gradient.")] = 5,
     out: Annotated[Path, typer.Option(help="Where bench.json and bench.png go.")] = Path("runs"),
     as_json: Json = False,
 ) -> None:
-    """Measure exact against first-order MAML: tasks a second, compile time and peak memory."""
+    """Measure tasks a second, compile time and peak memory; for MAML, exact and first-order."""
     shape = {"ways": ways, "shots": shots, "queries": queries, "tasks": tasks, "pool": pool}
     shape |= {"inner_steps": inner_steps, "image_size": image_size}
-    shape |= {"channels": channels, "width": width}
+    shape |= {"channels": channels, "width": width, "length": length}
     with _plain_errors():
         from metajax.cli.bench import run
 
@@ -114,7 +137,5 @@ def _plain_errors() -> Iterator[None]:
         print("Stopped.", file=sys.stderr)
         raise typer.Exit(128 + signal.SIGINT) from None
     except (MetajaxError, OSError) as error:
-        # A message may quote the user's files, whose control characters must not reach a terminal.
-        text = "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(error))
-        print(f"Error: {text}", file=sys.stderr)
+        print(f"Error: {printable(str(error))}", file=sys.stderr)
         raise typer.Exit(1) from None

@@ -7,7 +7,7 @@ import logging
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import jax
 from rich import box
@@ -15,13 +15,11 @@ from rich.console import Console
 from rich.table import Table
 
 from metajax.cli import plots
-from metajax.gradients.inner_loop import Gradient
 from metajax.runs.race import race
 from metajax.runs.workloads import WORKLOADS, Workload, find_workload, train_forever
 from metajax.storage import write_text
 from metajax.training.devices import use_all_cores
 
-_GRADIENTS = get_args(Gradient)
 _logger = logging.getLogger("metajax")
 
 
@@ -32,7 +30,7 @@ def run(
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     names = names or (["omniglot-5w1s"] if shape else list(WORKLOADS))
     suffix = " (reshaped)" if shape else ""
-    chosen = {name + suffix: dataclasses.replace(find_workload(name), **shape) for name in names}
+    chosen = {name + suffix: find_workload(name, shape) for name in names}
     out.mkdir(parents=True, exist_ok=True)
 
     rows = {}
@@ -43,13 +41,14 @@ def run(
     text = json.dumps(results, indent=2)
     write_text(out / "bench.json", text + "\n")
     rates = {
-        name: {g: row[g]["tasks_per_second"] for g in _GRADIENTS} for name, row in rows.items()
+        name: {g: row[g]["tasks_per_second"] for g in chosen[name].gradients}
+        for name, row in rows.items()
     }
-    plots.throughput(rates, f"MAML tasks a second on {results['hardware']}", out / "bench.png")
+    plots.throughput(rates, f"Tasks a second on {results['hardware']}", out / "bench.png")
     if as_json:
         print(text)
     else:
-        Console().print(_table(rows))
+        Console().print(_table(chosen, rows))
     _logger.info("Saved bench.json and bench.png in %s", out)
 
 
@@ -61,7 +60,7 @@ def hardware() -> str:
 
 def _measure(workload: Workload, laps: int) -> dict[str, Any]:
     timings = race(
-        {g: functools.partial(train_forever, workload, g, "auto") for g in _GRADIENTS}, laps
+        {g: functools.partial(train_forever, workload, g, "auto") for g in workload.gradients}, laps
     )
     row: dict[str, Any] = {"shape": dataclasses.asdict(workload)}
     for gradient, timing in timings.items():
@@ -71,15 +70,17 @@ def _measure(workload: Workload, laps: int) -> dict[str, Any]:
             "compile_seconds": timing.compile_seconds,
             "peak_megabytes": timing.peak_megabytes,
         }
-    return row | {"exact_cost": timings["exact"].times_slower_than(timings["first-order"])}
+    if "first-order" in timings:
+        row["exact_cost"] = timings["exact"].times_slower_than(timings["first-order"])
+    return row
 
 
-def _table(rows: Mapping[str, Any]) -> Table:
+def _table(workloads: Mapping[str, Workload], rows: Mapping[str, Any]) -> Table:
     table = Table("workload", "gradient", box=box.SIMPLE_HEAD, pad_edge=False, padding=0)
     for heading in ("tasks/s", "ms/update", "compile s", "peak MB", "cost"):
         table.add_column(heading, justify="right")
     for name, row in rows.items():
-        for gradient in _GRADIENTS:
+        for gradient in workloads[name].gradients:
             rate, milliseconds, compiling, megabytes = row[gradient].values()
             figures = (
                 f"{rate:,.1f}",
@@ -88,6 +89,6 @@ def _table(rows: Mapping[str, Any]) -> Table:
                 f"{megabytes:,.0f}",
             )
             is_exact = gradient == "exact"
-            cost = f"{row['exact_cost']:.2f}x" if is_exact else ""
+            cost = f"{row['exact_cost']:.2f}x" if is_exact and "exact_cost" in row else ""
             table.add_row(name if is_exact else "", gradient, *figures, cost)
     return table

@@ -1,30 +1,28 @@
 """`metajax evaluate`."""
 
-from pathlib import Path
+from typing import Any
 
 from metajax.cli import process
-from metajax.runs.config import data_changes, task_changes
-from metajax.runs.experiment import Experiment
-from metajax.runs.folder import RunFolder, describe, to_json
+from metajax.runs.config import data_changes
+from metajax.runs.folder import describe, to_json
+from metajax.runs.trained import open_run
+from metajax.training.evaluate import Report
 
 
-def run(
-    path: Path,
-    episodes: int | None,
-    ways: int | None,
-    shots: int | None,
-    data: str | None,
-    as_json: bool,
-) -> None:
+def run(name: str, changes: dict[str, Any], data: str | None, as_json: bool) -> None:
     process.set_up()
-    folder = RunFolder(path)
-    changes = task_changes(ways, shots) | ({} if episodes is None else {"test.episodes": episodes})
-    settings = folder.config(changes | data_changes(data))
-    # The model keeps the size that it was trained at, whatever task it is asked about.
-    experiment = Experiment(folder.config(data_changes(data)))
-    params, step = experiment.best_params(path)
-    report = experiment.test(params, settings)
+    trained = open_run(name, data_changes(data), changes)
+    reports = trained.experiment.test_all(trained.params, trained.settings)
     if as_json:
-        print(to_json(describe(report, settings, step)), end="")
+        print(to_json(describe(reports, trained.settings, trained.step)), end="")
     else:
-        print(f"Test {report}, from step {step}")
+        print_reports(reports)
+        print(f"The parameters are from step {trained.step}.")
+
+
+def print_reports(reports: dict[str, Report]) -> None:
+    for label, report in reports.items():
+        print(f"Test {report}{label and f' at {label}'}")
+        if sights := report.by_sight():
+            figures = (f"{sight}: {values.mean():.1%}" for sight, values in sights.items())
+            print("  By sight,", ", ".join(figures))

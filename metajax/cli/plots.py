@@ -1,23 +1,20 @@
-"""The pictures that commands save."""
+"""Charts of measured figures."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import jax
-import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from metajax.data import Sinusoids
-from metajax.episode import Episode
-from metajax.learners.interface import Learner
-from metajax.models.model import Params
 from metajax.storage import replacing
+from metajax.training.evaluate import Report, interval, is_accuracy
 
 
 def learning_curves(rows: Sequence[Mapping[str, Any]], path: Path) -> None:
     """Training and validation metrics against the step."""
-    names = [name for name in ("loss", "accuracy") if any(name in row for row in rows)] or ["loss"]
+    names = ["loss", *(name for name in ("accuracy", "wrong_bits") if name in rows[-1])]
     figure = Figure(figsize=(5.5 * len(names), 4), layout="constrained")
     for axes, name in zip(figure.subplots(1, len(names), squeeze=False)[0], names, strict=True):
         for label, key, style in (("train", name, "-"), ("validation", f"validation_{name}", "o-")):
@@ -29,28 +26,51 @@ def learning_curves(rows: Sequence[Mapping[str, Any]], path: Path) -> None:
         )
         axes.grid(alpha=0.3)
         axes.legend()
-    _save(figure, path)
+    save(figure, path)
 
 
-def sinusoid_adaptation(learner: Learner, params: Params, shots: int, path: Path) -> None:
-    """Three unseen sinusoids, with the model's curve after it adapts to a few points."""
+def comparison(
+    reports: Mapping[str, Report], differences: Mapping[str, Report], title: str, path: Path
+) -> None:
+    """Each run's score, and its paired difference from the first run, with 95% intervals."""
+    first = next(iter(reports.values()))
+    figure = Figure(figsize=(11, 1.5 + 0.45 * len(reports) + 3.5 * bool(first.by_sight())))
+    figure.set_layout_engine("constrained")
+    grid = figure.add_gridspec(2 if first.by_sight() else 1, 2)
+    scores = figure.add_subplot(grid[0, 0], xlabel=first.metric)
+    paired = figure.add_subplot(grid[0, 1], xlabel="less the first run, paired", sharey=scores)
+    for axes, shown in ((scores, reports), (paired, differences)):
+        for row, name in enumerate(reports):
+            if name in shown:
+                axes.errorbar(
+                    shown[name].value, row, xerr=shown[name].ci95, fmt="o", color=f"C{row}"
+                )
+        if is_accuracy(first.metric):
+            axes.xaxis.set_major_formatter(PercentFormatter(1))
+        axes.grid(alpha=0.3)
+    scores.set_yticks(range(len(reports)), list(reports), parse_math=False)
+    scores.set_ylim(len(reports) - 0.5, -0.5)
+    paired.axvline(0, color="0.3", linewidth=1)
+    paired.tick_params(labelleft=False)
+    if first.by_sight():
+        plot_sights(figure.add_subplot(grid[1, :]), reports)
+    figure.suptitle(title, parse_math=False)
+    save(figure, path)
 
-    def adapted_curve(key: jax.Array) -> tuple[Episode, jax.Array]:
-        episode = Sinusoids(shots, 400)(key)
-        adapted = learner.adapt(params, episode.support, key)
-        return episode, learner.predict(params, adapted, episode.query.x)
 
-    figure = Figure(figsize=(12, 3.6), layout="constrained")
-    panels, compiled = figure.subplots(1, 3, sharey=True), jax.jit(adapted_curve)
-    for index, axes in enumerate(panels):
-        (support, query), curve = jax.device_get(compiled(jax.random.key(index)))
-        order = np.argsort(query.x[:, 0])
-        axes.plot(query.x[order], query.y[order], color="0.7", linewidth=4, label="true")
-        axes.plot(query.x[order], curve[order], label="adapted")
-        axes.plot(support.x, support.y, "o", color="C3", label=f"{shots} support points")
-        axes.set(xlabel="x")
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
-    _save(figure, path)
+def plot_sights(axes: Axes, reports: Mapping[str, Report]) -> None:
+    """Accuracy against how often a class has come in its stream, with 95% intervals."""
+    lines = []
+    for report in reports.values():
+        sights = report.by_sight()
+        means, errors = zip(*((a.mean(), interval(a)) for a in sights.values()), strict=True)
+        lines.append(axes.errorbar(list(sights), means, errors, fmt="o-"))
+    axes.set(xlabel="sight of a class", ylabel="accuracy", ylim=(0, 1.02))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.grid(alpha=0.3)
+    for text in axes.legend(lines, list(reports)).get_texts():
+        text.set_parse_math(False)
 
 
 def throughput(rates: Mapping[str, Mapping[str, float]], title: str, path: Path) -> None:
@@ -69,9 +89,9 @@ def throughput(rates: Mapping[str, Mapping[str, float]], title: str, path: Path)
         axes.invert_yaxis()
         axes.spines[["top", "right", "bottom"]].set_visible(False)
     figure.suptitle(title)
-    _save(figure, path)
+    save(figure, path)
 
 
-def _save(figure: Figure, path: Path) -> None:
+def save(figure: Figure, path: Path) -> None:
     with replacing(path) as partial:
         figure.savefig(partial, dpi=110)

@@ -5,12 +5,14 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from metajax.cli import plots, process
+from metajax.cli import pictures, plots, process
+from metajax.cli.evaluate import print_reports
 from metajax.cli.progress import showing_progress
 from metajax.runs.config import data_changes, find_config, parse_setting, read_config, task_changes
 from metajax.runs.experiment import Experiment
 from metajax.runs.folder import RunFolder, describe
 
+_DEFAULTS = {"sinusoid": "maml-sinusoid", "copy": "ntm-copy"}
 _logger = logging.getLogger("metajax")
 
 
@@ -28,8 +30,8 @@ def run(
     changes = data_changes(data) | task_changes(ways, shots)
     changes |= {key: v for key, v in {"train.steps": steps, "seed": seed}.items() if v is not None}
     changes |= dict(map(parse_setting, settings))
-    names_images = changes.get("data.name", "sinusoid") != "sinusoid"
-    path = find_config(name or ("maml-images" if names_images else "maml-sinusoid"))
+    data_name = str(changes.get("data.name", "sinusoid"))
+    path = find_config(name or _DEFAULTS.get(data_name, "maml-images"))
     config = read_config(path, changes)
     experiment = Experiment(config)
     train = experiment.trainer()
@@ -51,14 +53,12 @@ def run(
             if rows := folder.metrics():
                 plots.learning_curves(rows, folder.path / "learning-curves.png")
 
-        report = experiment.test(result.params)
-        summary = describe(report, config, result.best_step)
+        reports = experiment.test_all(result.params, config)
+        summary = describe(reports, config, result.best_step)
         folder.write_result({**summary, "train_seconds": result.train_seconds})
-        if experiment.dataset.is_regression:
-            picture = folder.path / "adaptation.png"
-            plots.sinusoid_adaptation(experiment.learner, result.params, config.task.shots, picture)
+        pictures.draw_all(experiment, result.params, reports, folder.path)
 
     took = datetime.timedelta(seconds=round(result.train_seconds))
     print(f"Trained {config.train.steps} steps in {took}; step {result.best_step} validated best.")
-    print(f"Test {report}")
+    print_reports(reports)
     print(f"The result, plots and checkpoints are in {folder.path}")

@@ -18,12 +18,14 @@ class Classes:
         counts: How many examples each class has.
         names: The name of each class.
         title: What error messages call this set.
+        families: The family of each class, such as its alphabet, if classes have them.
     """
 
     x: np.ndarray
     counts: np.ndarray
     names: tuple[str, ...]
     title: str = "the data"
+    families: tuple[str, ...] | None = None
 
     @classmethod
     def from_groups(cls, groups: Mapping[str, np.ndarray], title: str = "the data") -> "Classes":
@@ -67,10 +69,18 @@ class Classes:
                 f"{title} needs the class {missing[0]!r}, which {self.title} lacks. "
                 "Use a complete copy of the data."
             )
-        return Classes.from_groups({name: groups[name] for name in names}, title)
+        chosen = Classes.from_groups({name: groups[name] for name in names}, title)
+        if self.families is None:
+            return chosen
+        family_of = dict(zip(self.names, self.families, strict=True))
+        return dataclasses.replace(chosen, families=tuple(map(family_of.__getitem__, chosen.names)))
 
     def with_rotations(self) -> "Classes":
         """Add each quarter turn of each class of square images as a class of its own."""
         x = np.concatenate([np.rot90(self.x, turns, axes=(1, 2)) for turns in range(4)])
-        names = tuple(f"{name}/rot{90 * turns:03}" for turns in range(4) for name in self.names)
-        return Classes(x, np.tile(self.counts, 4), names, self.title)
+
+        def turned(names: tuple[str, ...]) -> tuple[str, ...]:
+            return tuple(f"{name}/rot{90 * turns:03}" for turns in range(4) for name in names)
+
+        families = self.families and turned(self.families)
+        return Classes(x, np.tile(self.counts, 4), turned(self.names), self.title, families)

@@ -12,6 +12,7 @@ from metajax.data import ready, sources, splits
 from metajax.data.augment import Augmentation
 from metajax.data.classes import Classes
 from metajax.data.samplers import FixedEpisodes, class_sampler, episode_of
+from metajax.data.streams import Copies
 from metajax.data.synthetic import Glyphs, Sinusoids
 from metajax.episode import Sampler
 from metajax.errors import MetajaxError, unknown_name
@@ -28,7 +29,8 @@ _BENCHMARKS: dict[str, _Benchmark] = {
     "fc100": (sources.CIFAR100, splits.fc100, 32),
     "mini-imagenet": (sources.MINI_IMAGENET, splits.ravi, 84),
 }
-NAMES = ("sinusoid", "glyphs", *_BENCHMARKS)
+_DRAWN = ("sinusoid", "glyphs", "copy")
+NAMES = (*_DRAWN, *_BENCHMARKS)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,17 +60,28 @@ class Dataset:
         shots: int = 1,
         queries: int | None = None,
         augment: Augmentation | None = None,
+        *,
+        families: int | None = None,
+        length: int = 20,
     ) -> Sampler:
-        """Episodes of "train", "validation" or "test". `queries` defaults to `shots`."""
+        """Episodes of "train", "validation" or "test". `queries` defaults to `shots`.
+
+        `families` draws the classes from that many of Omniglot's alphabets. `length` is for the
+        copy task, which trains on all lengths up to it.
+        """
         if split not in SPLITS:
             raise unknown_name("split", split, SPLITS)
         queries = shots if queries is None else queries
         if self.is_regression:
             return Sinusoids(shots, queries)
+        if self.name == "copy":
+            return Copies(length, 1 if split == "train" else None)
         if not self.classes:
+            if families is not None:
+                raise MetajaxError(f"The classes of {self.name} have no families. Ask for none.")
             return Glyphs(ways, shots, queries, self.shape[0], augment)
         if split != "test" or self.test_episodes is None:
-            return class_sampler(self.classes[split], ways, shots, queries, augment)
+            return class_sampler(self.classes[split], ways, shots, queries, augment, families)
         if (ways, shots, queries) != (20, 1, 1):
             raise MetajaxError(
                 "Lake's test runs are fixed at 20 ways, 1 shot and 1 query a class. "
@@ -86,14 +99,16 @@ def load(
     defaults to the benchmark's usual one.
     """
     folder = None if path is None else Path(path).expanduser()
-    if name in ("sinusoid", "glyphs"):
+    if name in _DRAWN:
         if folder is not None:
             raise MetajaxError(
                 f"The data set {name!r} reads no files, so it has no use for {folder}. "
                 "Name a config or a data set that does, such as maml-omniglot-5w1s."
             )
         side = image_size or 28
-        return Dataset(name, (1,) if name == "sinusoid" else (side, side, 1))
+        return Dataset(
+            name, {"sinusoid": (1,), "copy": (Copies.bits + 1,)}.get(name, (side, side, 1))
+        )
     if name.startswith(CATALOGUE_PREFIX):
         whole = ready.catalogue_classes(name.removeprefix(CATALOGUE_PREFIX), folder, image_size)
         return Dataset(name, whole.x.shape[1:], _split(name, whole, splits.by_class(whole.names)))
@@ -103,6 +118,8 @@ def load(
     source, split_names, usual_size = _BENCHMARKS[name]
     size = image_size or usual_size
     whole = ready.named_classes(source, folder, size)
+    if source is sources.OMNIGLOT:
+        whole = dataclasses.replace(whole, families=tuple(map(splits.alphabet, whole.names)))
     classes = _split(name, whole, split_names(whole.names))
     if source is sources.OMNIGLOT:
         classes = {split: part.with_rotations() for split, part in classes.items()}

@@ -4,6 +4,7 @@ These are pytrees, so their data is an argument of the compiled step and not a c
 """
 
 import dataclasses
+import functools
 from typing import Any
 
 import jax
@@ -54,31 +55,88 @@ def episode_of(x: jax.Array, shots: int) -> Episode:
     return Episode(labelled(x[:, :shots]), labelled(x[:, shots:]))
 
 
-@jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class ClassSampler:
-    """Draws classification episodes. `class_sampler` makes one."""
+class _Stored:
+    """Examples on the device, class after class."""
 
-    x: jax.Array
+    x: Any
     starts: jax.Array
     counts: jax.Array
-    ways: int = static()
-    shots: int = static()
-    queries: int = static()
     rescale: bool = static()
     augment: Augmentation | None = static()
 
-    def __call__(self, key: jax.Array) -> Episode:
-        def draw_class(key: jax.Array, label: jax.Array) -> jax.Array:
-            pick_key, augment_key = jax.random.split(key)
-            picks = distinct_integers(pick_key, self.counts[label], self.shots + self.queries)
-            x = self.x[self.starts[label] + picks]
-            x = x.astype(jnp.float32) / 255 if self.rescale else x
-            return x if self.augment is None else self.augment(augment_key, x)
+    def inputs(self, rows: jax.Array) -> jax.Array:
+        """The examples in `rows`, as a model takes them, but not augmented."""
+        return self.x[rows].astype(jnp.float32) / 255 if self.rescale else self.x[rows]
 
+    def draw(self, key: jax.Array, label: jax.Array, count: int) -> jax.Array:
+        """`count` different examples of one class, augmented."""
+        pick_key, augment_key = jax.random.split(key)
+        x = self.inputs(self.starts[label] + distinct_integers(pick_key, self.counts[label], count))
+        return x if self.augment is None else self.augment(augment_key, x)
+
+
+def _stored(classes: Classes) -> tuple[jax.Array, jax.Array, jax.Array, bool]:
+    rescale = classes.x.dtype == np.uint8 and classes.x.ndim > 2
+    return *jax.device_put((classes.x, classes.starts, classes.counts)), rescale
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Families:
+    """Draws classes from `count` families, equally. `labels` lists them family after family."""
+
+    labels: jax.Array
+    starts: jax.Array
+    sizes: jax.Array
+    count: int = static()
+
+    @classmethod
+    def of(cls, classes: Classes, ways: int, count: int) -> "Families":
+        """Those families of `classes` that have their share of the ways."""
+        require_at_least(1, families=count)
+        if classes.families is None:
+            raise MetajaxError(f"The classes of {classes.title} have no families. Ask for none.")
+        if ways % count:
+            raise MetajaxError(f"{ways} ways do not divide among {count} families. Change either.")
+        members = Classes.from_labels(np.arange(len(classes)), classes.families)
+        is_large = members.counts >= ways // count
+        if is_large.sum() < count:
+            raise MetajaxError(
+                f"{ways} ways need {count} families of {ways // count} classes, but "
+                f"{classes.title} has {is_large.sum()}. Use fewer ways, or change the families."
+            )
+        arrays = (members.x, members.starts[is_large], members.counts[is_large])
+        return cls(*jax.device_put(arrays), count=count)
+
+    def draw(self, key: jax.Array, ways: int) -> jax.Array:
+        def from_family(key: jax.Array, family: jax.Array) -> jax.Array:
+            picks = distinct_integers(key, self.sizes[family], ways // self.count)
+            return self.labels[self.starts[family] + picks]
+
+        keys = jax.random.split(key, self.count + 2)
+        chosen = distinct_integers(keys[0], len(self.sizes), self.count)
+        return jax.random.permutation(keys[1], jax.vmap(from_family)(keys[2:], chosen).ravel())
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class ClassSampler(_Stored):
+    """Draws classification episodes. `class_sampler` makes one."""
+
+    families: Families | None
+    ways: int = static()
+    shots: int = static()
+    queries: int = static()
+
+    def __call__(self, key: jax.Array) -> Episode:
         keys = jax.random.split(key, self.ways + 1)
-        x = jax.vmap(draw_class)(keys[1:], distinct_integers(keys[0], len(self.counts), self.ways))
-        return episode_of(x, self.shots)
+        if self.families is None:
+            labels = distinct_integers(keys[0], len(self.counts), self.ways)
+        else:
+            labels = self.families.draw(keys[0], self.ways)
+        draw = functools.partial(self.draw, count=self.shots + self.queries)
+        return episode_of(jax.vmap(draw)(keys[1:], labels), self.shots)
 
 
 def class_sampler(
@@ -87,11 +145,13 @@ def class_sampler(
     shots: int,
     queries: int | None = None,
     augment: Augmentation | None = None,
+    families: int | None = None,
 ) -> ClassSampler:
     """Sample `ways` classes, with `shots` support and `queries` query examples of each.
 
     `queries` defaults to `shots`. Classes get their labels in random order, and no example is
-    in an episode twice. Images of bytes come out as floats in [0, 1].
+    in an episode twice. Images of bytes come out as floats in [0, 1]. With `families`, the
+    classes come in equal numbers from that many families, among those that are large enough.
     """
     queries = shots if queries is None else queries
     require_at_least(2, ways=ways)
@@ -108,9 +168,31 @@ def class_sampler(
             f"examples, but {shots} shots and {queries} queries need {shots + queries}. "
             "Use fewer shots or queries, or add examples."
         )
-    rescale = classes.x.dtype == np.uint8 and classes.x.ndim > 2
-    x, starts, counts = jax.device_put((classes.x, classes.starts, classes.counts))
-    return ClassSampler(x, starts, counts, ways, shots, queries, rescale, augment)
+    related = None if families is None else Families.of(classes, ways, families)
+    return ClassSampler(*_stored(classes), augment, related, ways, shots, queries)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class BatchSampler(_Stored):
+    """Draws plain batches. `batch_sampler` makes one."""
+
+    size: int = static()
+
+    def __call__(self, key: jax.Array) -> Examples:
+        keys, classes = jax.random.split(key, self.size + 1), len(self.counts)
+        y = jax.random.randint(keys[0], (self.size,), 0, classes)
+        x = jax.vmap(functools.partial(self.draw, count=1))(keys[1:], y)
+        return Examples(x[:, 0], y, ways=classes)
+
+
+def batch_sampler(classes: Classes, size: int, augment: Augmentation | None = None) -> BatchSampler:
+    """Sample `size` examples for ordinary training, each labelled by its place in `classes`.
+
+    Every class is equally likely. Each example is augmented on its own.
+    """
+    require_at_least(1, size=size)
+    return BatchSampler(*_stored(classes), augment, size)
 
 
 @jax.tree_util.register_dataclass

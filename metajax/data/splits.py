@@ -62,8 +62,13 @@ def by_class(names: Sequence[str]) -> Splits:
     return _at_random(names, validation, test)
 
 
+def alphabet(name: str) -> str:
+    """The alphabet in the name of an Omniglot character."""
+    return name.split("/")[1]
+
+
 def _in_alphabets(names: Sequence[str], alphabets: Collection[str]) -> list[str]:
-    return [name for name in names if name.split("/")[1] in alphabets]
+    return [name for name in names if alphabet(name) in alphabets]
 
 
 def _at_random(names: Sequence[str], validation: int, test: int) -> Splits:

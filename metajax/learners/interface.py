@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import jax
 
-from metajax.episode import Episode, PyTree
+from metajax.episode import Episode, PyTree, require_kind
 from metajax.learners.objectives import ExampleLoss, Metrics, default_loss, measure
 from metajax.models.model import Params
 
@@ -16,6 +16,18 @@ class Aux(NamedTuple):
 
     metrics: Metrics
     state: PyTree
+
+
+class Frozen(NamedTuple):
+    """A learner's `score` in two parts, which lets `evaluate` embed each input only once.
+
+    Attributes:
+        embed: `embed(params, x)` gives a row for each input, from that input alone.
+        score: `score(params, episode, key)`, for an episode of such rows.
+    """
+
+    embed: Callable[[Params, PyTree], jax.Array]
+    score: Callable[..., Metrics]
 
 
 @dataclasses.dataclass(frozen=True, init=False, eq=False)
@@ -31,6 +43,9 @@ class Learner:
         score: `score(params, episode, key)` gives a dictionary of scalar metrics, with dropout
             off. By default it adapts, then predicts.
         transductive: Whether a query's answer depends on the other queries.
+        metric: The name of the main metric, where `score` gives it and it is not the usual one.
+        frozen: `score` in two parts, if adapting leaves the encoder alone.
+        trace: `trace(params, episode, key)` gives named arrays that show the learner at work.
     """
 
     init: Callable[[jax.Array], Params]
@@ -39,6 +54,9 @@ class Learner:
     loss: Callable[..., tuple[jax.Array, Aux]]
     score: Callable[..., Metrics]
     transductive: bool
+    metric: str | None
+    frozen: Frozen | None
+    trace: Callable[..., dict[str, jax.Array]] | None
 
     def __init__(
         self,
@@ -50,8 +68,12 @@ class Learner:
         *,
         example_loss: ExampleLoss = default_loss,
         transductive: bool = False,
+        metric: str | None = None,
+        frozen: Frozen | None = None,
+        trace: Callable[..., dict[str, jax.Array]] | None = None,
     ) -> None:
         def usual_score(params: Params, episode: Episode, key: jax.Array | None = None) -> Metrics:
+            require_kind("This learner", episode, Episode)
             query = episode.query.with_safe_padding()
             adapted = adapt(params, episode.support.with_safe_padding(), key)
             return measure(predict(params, adapted, query.x), query, example_loss)
@@ -62,7 +84,8 @@ class Learner:
             metrics = usual_score(params, episode, key)
             return metrics["loss"], Aux(metrics, params.state)
 
-        values = (init, adapt, predict, loss or usual_loss, score or usual_score, transductive)
+        functions = (init, adapt, predict, loss or usual_loss, score or usual_score)
+        values = (*functions, transductive, metric, frozen, trace)
         for field, value in zip(dataclasses.fields(self), values, strict=True):
             object.__setattr__(self, field.name, value)
 

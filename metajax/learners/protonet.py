@@ -1,17 +1,20 @@
 """Prototypical networks (Snell, Swersky and Zemel, 2017)."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
 
 from metajax import ops
-from metajax.episode import Episode, Examples, PyTree, count_rows, join_rows, real_rows
-from metajax.learners.interface import Aux, Learner
-from metajax.learners.objectives import default_loss, measure
-from metajax.models.from_nnx import as_model
+from metajax.episode import Examples
+from metajax.errors import unknown_name
+from metajax.learners import similarity
+from metajax.learners.embedding import count_features, on_embeddings
+from metajax.learners.interface import Learner
 from metajax.models.model import Model, Params
+
+Distance = Literal["euclidean", "cosine", "mahalanobis"]
 
 
 class Prototypes(NamedTuple):
@@ -21,49 +24,42 @@ class Prototypes(NamedTuple):
     counts: jax.Array
 
 
-def protonet(encoder: Model | nnx.Module) -> Learner:
-    """Classify by squared Euclidean distance to each class's mean embedding.
-
-    Training normalises the support and query sets as one batch, and keeps running statistics.
-    `adapt` and `predict` use those, so a query's answer does not depend on the others. Tasks
-    may have any number of ways.
+def protonet(
+    encoder: Model | nnx.Module,
+    distance: Distance | similarity.PairDistance = "euclidean",
+    *,
+    features: int | None = None,
+) -> Learner:
+    """Classify by the distance to each class's mean embedding, for any number of ways.
 
     Args:
         encoder: An NNX module or a `Model`. Its output for each example is flattened.
+        distance: "euclidean" is squared; "cosine" has a learned scale; "mahalanobis" learns a
+            full precision matrix, from the identity. Or pass `fn(query, prototype)`, which
+            gives one number for two embeddings.
+        features: The size of an embedding. "mahalanobis" needs it of an encoder of your own.
     """
-    network = as_model(encoder)
-
-    def summarize(embeddings: jax.Array, support: Examples) -> Prototypes:
-        ways = support.require_ways("protonet")
-        return Prototypes(*ops.prototypes(_flat(embeddings), support.y, ways, support.mask))
-
-    def classify(prototypes: Prototypes, embeddings: jax.Array) -> jax.Array:
-        logits = -ops.squared_distances(_flat(embeddings), prototypes.centres)
-        return jnp.where(prototypes.counts > 0, logits, -jnp.inf)
+    if callable(distance):
+        measure = similarity.from_distance(distance)
+    elif distance == "euclidean":
+        measure = similarity.euclidean()
+    elif distance == "cosine":
+        measure = similarity.scaled_cosine()
+    elif distance == "mahalanobis":
+        features = count_features(encoder, features, "A Mahalanobis distance")
+        measure = similarity.mahalanobis(features)
+    else:
+        raise unknown_name("distance", distance, get_args(Distance))
 
     def adapt(params: Params, support: Examples, key: jax.Array | None = None) -> Prototypes:
-        support = support.with_safe_padding()
-        return summarize(network.run(params, support.x, normalization="stored")[0], support)
+        ways = support.require_ways("protonet")
+        return Prototypes(*ops.prototypes(support.x, support.y, ways, support.mask))
 
-    def predict(params: Params, adapted: Prototypes, x: PyTree) -> jax.Array:
-        return classify(adapted, network.run(params, x, normalization="stored")[0])
+    def predict(params: Params, adapted: Prototypes, x: jax.Array) -> jax.Array:
+        # An absent class's zeros could give the user's distance a derivative that is not finite.
+        is_present = adapted.counts > 0
+        centres = jnp.where(is_present[:, None], adapted.centres, 1)
+        return jnp.where(is_present, measure.score(params.weights, x, centres), -jnp.inf)
 
-    def loss(params: Params, episode: Episode, key: jax.Array) -> tuple[jax.Array, Aux]:
-        support, query = (examples.with_safe_padding() for examples in episode)
-        is_padded = support.mask is not None or query.mask is not None
-        embeddings, state = network.run(
-            params,
-            join_rows(support.x, query.x),
-            normalization="running",
-            key=key,
-            mask=join_rows(real_rows(support), real_rows(query)) if is_padded else None,
-        )
-        of_support, of_query = jnp.split(embeddings, [count_rows(support.x)])
-        metrics = measure(classify(summarize(of_support, support), of_query), query, default_loss)
-        return metrics["loss"], Aux(metrics, jax.lax.stop_gradient(state))
-
-    return Learner(lambda key: network.initial, adapt, predict, loss)
-
-
-def _flat(embeddings: jax.Array) -> jax.Array:
-    return embeddings.reshape(len(embeddings), -1)
+    head = Learner(lambda key: Params(measure.weights), adapt, predict)
+    return on_embeddings(encoder, head, features)

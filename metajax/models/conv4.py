@@ -1,5 +1,8 @@
 """Conv-4, the usual network of few-shot image benchmarks."""
 
+import itertools
+from collections.abc import Sequence
+
 import jax
 from flax import nnx
 
@@ -15,7 +18,7 @@ class Conv4(nnx.Module):
 
     Args:
         channels: The channels of the input images, which are (batch, height, width, channels).
-        width: The channels of every block.
+        width: The channels of every block, or of each of the four.
         outputs: The width of the head. None leaves it out, which makes an encoder.
         pool: Whether each block ends in a 2x2 max-pool and the last map is flattened. Otherwise
             the convolutions have stride 2 and the last map is averaged, as in the MAML paper's
@@ -26,7 +29,7 @@ class Conv4(nnx.Module):
     def __init__(
         self,
         channels: int = 1,
-        width: int = 64,
+        width: int | Sequence[int] = 64,
         outputs: int | None = None,
         pool: bool = True,
         image_size: int | tuple[int, int] = 28,
@@ -34,15 +37,18 @@ class Conv4(nnx.Module):
         rngs: nnx.Rngs,
     ) -> None:
         sides = (image_size, image_size) if isinstance(image_size, int) else image_size
-        features = width * (sides[0] >> _BLOCKS) * (sides[1] >> _BLOCKS) if pool else width
+        widths = [width] * _BLOCKS if isinstance(width, int) else list(width)
+        if len(widths) != _BLOCKS:
+            raise MetajaxError(f"Conv-4 takes one width or four, not {len(widths)}.")
+        features = widths[-1] * ((sides[0] >> _BLOCKS) * (sides[1] >> _BLOCKS) if pool else 1)
         if features == 0:
             raise MetajaxError(
                 f"A pooled Conv-4 needs images of at least 16x16, not {sides[0]}x{sides[1]}. "
                 "Use larger images, or turn pool off."
             )
-        self.pool, self.channels = pool, channels
-        inputs = [channels] + [width] * (_BLOCKS - 1)
-        self.blocks = nnx.List([_Block(before, width, pool, rngs) for before in inputs])
+        self.pool, self.channels, self.output_size = pool, channels, outputs or features
+        sizes = itertools.pairwise([channels, *widths])
+        self.blocks = nnx.List([_Block(before, after, pool, rngs) for before, after in sizes])
         self.head = None if outputs is None else nnx.Linear(features, outputs, rngs=rngs)
 
     def __call__(self, x: jax.Array) -> jax.Array:

@@ -17,6 +17,7 @@ from metajax.models.model import (
     Params,
     default_normalization,
     mode_arguments,
+    separate,
 )
 from metajax.ops.convolution import conv_general_dilated
 from metajax.ops.normalization import Statistics
@@ -33,7 +34,8 @@ def from_linen(module: linen.Module, variables: Mapping[str, Any]) -> FlaxModel:
     weights = state.pop("params")
 
     def restore(params: Any) -> dict[str, Any]:
-        return {"params": params.weights, **params.state}
+        own = separate(params)[0]
+        return {"params": own.weights, **own.state}
 
     def apply(
         params: Params,

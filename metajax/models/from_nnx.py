@@ -18,6 +18,7 @@ from metajax.models.model import (
     Params,
     default_normalization,
     mode_arguments,
+    separate,
 )
 from metajax.ops.convolution import conv_general_dilated
 
@@ -33,7 +34,7 @@ def from_nnx(module: nnx.Module) -> FlaxModel:
 
     def rebuild(params: Any) -> Any:
         parts = jax.tree.map(lambda leaf: leaf, (weights, state))
-        for part, values in zip(parts, (params.weights, params.state), strict=True):
+        for part, values in zip(parts, separate(params)[0], strict=True):
             nnx.replace_by_pure_dict(part, values)
         rebuilt = nnx.merge(graph, *parts, streams, copy=True)
         rebuilt.eval()

@@ -27,7 +27,7 @@ class MLP(nnx.Module):
         rngs: nnx.Rngs,
     ) -> None:
         widths = [inputs, *hidden]
-        self.inputs = inputs
+        self.inputs, self.output_size = inputs, outputs or widths[-1]
         self.layers = nnx.List([nnx.Linear(a, b, rngs=rngs) for a, b in itertools.pairwise(widths)])
         self.head = None if outputs is None else nnx.Linear(widths[-1], outputs, rngs=rngs)
 

@@ -20,6 +20,25 @@ class Params(NamedTuple):
     state: PyTree = None
 
 
+class Extended(NamedTuple):
+    """A model's weights or state, with what a learner has added to them."""
+
+    model: PyTree
+    added: PyTree
+
+
+def extend(model: Params, added: Params) -> Params:
+    """Join a model's parameters and a learner's. Where it adds None, they stay the model's."""
+    return Params(*(a if b is None else Extended(a, b) for a, b in zip(model, added, strict=True)))
+
+
+def separate(params: Any) -> tuple[Params, Params]:
+    """Undo `extend`, on anything with `weights` and `state`."""
+    parts = [p if isinstance(p, Extended) else (p, None) for p in (params.weights, params.state)]
+    model, added = zip(*parts, strict=True)
+    return Params(*model), Params(*added)
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Model:
     """Initial parameters and a pure function of them.

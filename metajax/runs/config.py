@@ -69,6 +69,14 @@ def task_changes(ways: int | None, shots: int | None) -> dict[str, Any]:
     return changes
 
 
+def scoring_changes(episodes: int | None, ways: int | None, shots: int | None) -> dict[str, Any]:
+    """The changes for scoring a trained run. A task that is asked for is the only one scored."""
+    changes = task_changes(ways, shots)
+    changes |= {"test.also": []} if changes else {}
+    changes |= {} if shots is None else {"task.sights": None}
+    return changes | ({} if episodes is None else {"test.episodes": episodes})
+
+
 def data_changes(data: str | None) -> dict[str, Any]:
     """The changes for `--data`, which is a data set's name or else a path."""
     if data is None:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import jax
 import optax
@@ -14,10 +15,12 @@ from metajax.episode import Sampler
 from metajax.errors import MetajaxError
 from metajax.learners.interface import Learner
 from metajax.models.model import Params
-from metajax.runs.methods import find_method, takes_encoder
-from metajax.runs.schema import Augment, Config, Task, Train
+from metajax.runs.methods import METHODS, SUPPLIED, find_method, parameters_of, takes_encoder
+from metajax.runs.schema import Augment, Config, Task, Test, Train
 from metajax.training.evaluate import Report, evaluate
 from metajax.training.fit import Result, fit, load_best
+
+_SET_FOR_TRAINING = ("ways", "shots", "queries", "families")
 
 
 class Experiment:
@@ -26,24 +29,34 @@ class Experiment:
     def __init__(self, config: Config) -> None:
         self.config = config
         self.dataset = data.load(config.data.name, config.data.path, config.data.image_size)
+        self.method = find_method(config.learner["name"])
         self.learner = self._learner()
 
     def test_sampler(self, task: Task | None = None, split: str = "test") -> Sampler:
-        task = task or self.config.task
-        return self.dataset.sampler(split, task.ways, task.shots, task.queries)
+        return self._sampler(split, task or self.config.task)
+
+    def train_sampler(self) -> Sampler:
+        task, augmentation = self.config.task, _augmentation(self.config.data.augment)
+        if "classes" in parameters_of(self.method):
+            if self.config.data.augment.mirror_class:
+                raise MetajaxError(
+                    "Pretraining would give a class and its mirror image one label. "
+                    "Set data.augment.mirror_class=false."
+                )
+            return data.batch_sampler(self._training_classes(), task.batch_size, augmentation)
+        own = {name: getattr(task, f"train_{name}") for name in _SET_FOR_TRAINING}
+        changed = task.model_copy(update={k: v for k, v in own.items() if v is not None})
+        return self._sampler("train", changed, augmentation)
 
     def trainer(self) -> Callable[[Path, Callable[[int, dict[str, float]], object]], Result]:
         """Check that every split can supply its episodes, and return what runs the training."""
-        task, train = self.config.task, self.config.train
-        sampler = self.dataset.sampler(
-            "train",
-            task.train_ways or task.ways,
-            task.train_shots or task.shots,
-            task.train_queries or task.queries,
-            _augmentation(self.config.data.augment),
-        )
-        validate = self.test_sampler(split="validation")
-        self.test_sampler()
+        train = self.config.train
+        sampler, validate = self.train_sampler(), self.test_sampler(split="validation")
+        key = jax.random.key(0)
+        params = jax.eval_shape(self.learner.init, key)
+        for tested in self.config.tested_tasks().values():
+            episode = jax.eval_shape(self.test_sampler(tested).__call__, key)
+            jax.eval_shape(self.learner.score, params, episode, key)
 
         return lambda directory, callback: fit(
             self.learner,
@@ -64,28 +77,72 @@ class Experiment:
     def best_params(self, directory: Path) -> tuple[Params, int]:
         return load_best(directory, self.learner.init(jax.random.key(0)))
 
-    def test(self, params: Params, settings: Config | None = None) -> Report:
-        """Score the test split, on the task and episodes of `settings` or of the run's own."""
-        settings = settings or self.config
-        sampler, key = self.test_sampler(settings.task), jax.random.key(settings.test.seed)
-        return evaluate(self.learner, params, sampler, settings.test.episodes, key)
+    def test(self, params: Params, task: Task, settings: Test) -> Report:
+        """Score the test split."""
+        key = jax.random.key(settings.seed)
+        return evaluate(self.learner, params, self.test_sampler(task), settings.episodes, key)
+
+    def test_all(self, params: Params, settings: Config) -> dict[str, Report]:
+        """Score each of the tasks that `settings` tests, by label."""
+        tasks = settings.tested_tasks()
+        return {label: self.test(params, task, settings.test) for label, task in tasks.items()}
+
+    def _sampler(
+        self, split: str, task: Task, augmentation: augment.Augmentation | None = None
+    ) -> Sampler:
+        shots, queries = (1, task.sights - 1) if task.sights else (task.shots, task.queries)
+        episodes = self.dataset.sampler(
+            split,
+            task.ways,
+            shots,
+            queries,
+            augmentation,
+            families=task.families,
+            length=task.length,
+        )
+        return data.shuffled(episodes) if task.sights else episodes
+
+    def _training_classes(self) -> data.Classes:
+        if not self.dataset.classes:
+            raise MetajaxError(
+                f"{self.config.learner['name']} pretrains on fixed classes, which "
+                f"{self.dataset.name} lacks. Choose a data set such as cifar-fs."
+            )
+        return self.dataset.classes["train"]
 
     def _learner(self) -> Learner:
-        options = dict(self.config.learner)
-        method = find_method(options.pop("name"))
-        task = self.config.task
-        outputs = 1 if self.dataset.is_regression else max(task.ways, task.train_ways or 0)
-        if takes_encoder(method) and self.dataset.is_regression:
+        options, task, dataset = dict(self.config.learner), self.config.task, self.dataset
+        name, parameters = options.pop("name"), parameters_of(self.method)
+        if takes_encoder(self.method) and dataset.is_regression:
             raise MetajaxError(
-                f"{self.config.learner['name']} classifies, and {self.dataset.name} is "
-                "regression. Choose maml, or data with classes."
+                f"{name} classifies, and {dataset.name} is regression. "
+                "Choose maml, or data with classes."
             )
-        return method(self._model(None if takes_encoder(method) else outputs), **options)
+        if (dataset.name == "copy") != (name == "ntm") and name in METHODS:
+            raise MetajaxError(
+                f"{name} cannot learn {dataset.name}: ntm and the copy task need each other. "
+                "Start from the config ntm-copy, or change learner.name or data.name."
+            )
+        ways = max(task.ways, task.train_ways or 0)
+        outputs = {"sinusoid": 1, "copy": data.Copies.bits}.get(dataset.name, ways)
+        supplied = {"inputs": math.prod(dataset.shape), "outputs": outputs, "ways": ways}
+        if "classes" in parameters:
+            supplied["classes"] = len(self._training_classes())
+        model: list[Any] = []
+        if parameters[0] not in SUPPLIED:
+            size = self.config.model.features if takes_encoder(self.method) else outputs
+            model = [self._model(size)]
+            supplied["features"] = model[0].output_size
+        return self.method(
+            *model, **options, **{k: supplied[k] for k in parameters if k in supplied}
+        )
 
     def _model(self, outputs: int | None) -> nnx.Module:
         network, shape, rngs = self.config.model, self.dataset.shape, nnx.Rngs(self.config.seed)
         if network.name == "mlp":
-            return models.MLP(math.prod(shape), [network.width] * network.depth, outputs, rngs=rngs)
+            width = network.width
+            hidden = [width] * network.depth if isinstance(width, int) else width
+            return models.MLP(math.prod(shape), hidden, outputs, rngs=rngs)
         if len(shape) != 3:
             raise MetajaxError(
                 f"conv4 needs images, unlike {self.dataset.name}. Set model.name=mlp."

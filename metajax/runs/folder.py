@@ -16,10 +16,10 @@ import yaml
 import metajax
 from metajax.errors import MetajaxError
 from metajax.runs.config import flatten, read_config
-from metajax.runs.schema import Config
+from metajax.runs.schema import Config, Task
 from metajax.storage import write_text
 from metajax.training.checkpoints import latest_step
-from metajax.training.evaluate import Report
+from metajax.training.evaluate import Report, interval
 
 FORMAT = 1
 # Changing any other key would make a resumed run a mixture of two experiments.
@@ -101,22 +101,35 @@ class RunFolder:
             )
 
 
-def describe(report: Report, config: Config, step: int) -> dict[str, Any]:
-    """A test report as the fields of `result.json`."""
-    task = config.task
-    return {
-        "metric": report.metric,
-        "value": report.value,
-        "ci95": report.ci95,
-        "episodes": report.episodes,
-        "protocol": report.protocol,
-        "data": config.data.name,
-        "ways": None if report.metric == "mse" else task.ways,
-        "shots": task.shots,
-        "queries": task.queries or task.shots,
-        "step": step,
-        "metrics": report.metrics,
+def describe(reports: Mapping[str, Report], config: Config, step: int) -> dict[str, Any]:
+    """The reports of a config's tested tasks as the fields of `result.json`."""
+    scores = {
+        f"{name}_{label}" if label else name: values
+        for label, report in reports.items()
+        for name, values in report.scores.items()
     }
+    main = reports[""]
+    return {
+        "metric": main.metric,
+        "value": main.value,
+        "ci95": main.ci95,
+        "episodes": main.episodes,
+        "protocol": main.protocol,
+        **describe_task(config.data.name, config.task),
+        "step": step,
+        "metrics": {name: float(values.mean()) for name, values in scores.items()},
+        "intervals": {name: interval(values) for name, values in scores.items()},
+    }
+
+
+def describe_task(data: str, task: Task) -> dict[str, Any]:
+    """The sizes that the episodes of `task` have on the data set `data`."""
+    if data == "copy":
+        return {"data": data, "length": task.length}
+    ways = None if data == "sinusoid" else task.ways
+    if task.sights:
+        return {"data": data, "ways": ways, "sights": task.sights}
+    return {"data": data, "ways": ways, "shots": task.shots, "queries": task.queries or task.shots}
 
 
 def to_json(values: Mapping[str, Any], indent: int | None = None) -> str:

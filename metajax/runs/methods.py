@@ -2,14 +2,15 @@
 
 A method is a function from a model and keyword options to a `Learner`. Its options are the
 config's `learner` keys, checked against its annotations. If its first parameter is called
-`encoder`, the model has no head. Other packages add theirs under the entry point group
-"metajax.learners".
+`encoder`, the model has no head. Parameters named in `SUPPLIED` come from the data and the task,
+and a method that begins with one builds its own model. Other packages add theirs under the entry
+point group "metajax.learners".
 """
 
 import importlib.metadata
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import optax
 import pydantic
@@ -18,12 +19,20 @@ from pydantic import NonNegativeInt, PositiveFloat
 
 from metajax.errors import unknown_name
 from metajax.gradients.inner_loop import Gradient
+from metajax.learners.baseline import baseline
 from metajax.learners.interface import Learner
 from metajax.learners.maml import maml
-from metajax.learners.protonet import protonet
+from metajax.learners.mann import mann
+from metajax.learners.matching import matching_net
+from metajax.learners.ntm import ntm
+from metajax.learners.proto_maml import proto_maml
+from metajax.learners.protonet import Distance, protonet
+from metajax.learners.siamese import siamese
+from metajax.learners.triplet import triplet
 from metajax.runs.schema import Section, validated
 
 Method = Callable[..., Learner]
+SUPPLIED = ("inputs", "outputs", "features", "ways", "classes")
 
 
 def _maml(
@@ -38,7 +47,41 @@ def _maml(
     return maml(model, inner, inner_steps, test_steps, gradient, transductive=transductive)
 
 
-METHODS: dict[str, Method] = {"maml": _maml, "protonet": protonet}
+def _protonet(encoder: nnx.Module, distance: Distance = "euclidean") -> Learner:
+    return protonet(encoder, distance)
+
+
+def _proto_maml(
+    encoder: nnx.Module,
+    inner_learning_rate: PositiveFloat = 0.01,
+    inner_steps: NonNegativeInt = 1,
+    test_steps: NonNegativeInt | None = None,
+    gradient: Gradient = "exact",
+) -> Learner:
+    return proto_maml(encoder, optax.sgd(inner_learning_rate), inner_steps, test_steps, gradient)
+
+
+def _baseline(
+    encoder: nnx.Module,
+    classes: int,
+    layers: NonNegativeInt | Literal["all"] = 0,
+    inner_learning_rate: PositiveFloat = 0.01,
+    test_steps: NonNegativeInt = 20,
+) -> Learner:
+    return baseline(encoder, classes, layers, optax.sgd(inner_learning_rate), test_steps)
+
+
+METHODS: dict[str, Method] = {
+    "baseline": _baseline,
+    "maml": _maml,
+    "mann": mann,
+    "matching": matching_net,
+    "ntm": ntm,
+    "proto-maml": _proto_maml,
+    "protonet": _protonet,
+    "siamese": siamese,
+    "triplet": triplet,
+}
 
 
 def find_method(name: Any) -> Method:
@@ -51,8 +94,12 @@ def find_method(name: Any) -> Method:
     return installed[name].load()
 
 
+def parameters_of(method: Method) -> list[str]:
+    return list(inspect.signature(method).parameters)
+
+
 def takes_encoder(method: Method) -> bool:
-    return next(iter(inspect.signature(method).parameters)) == "encoder"
+    return parameters_of(method)[0] == "encoder"
 
 
 def resolve_learner(section: dict[str, Any]) -> dict[str, Any]:
@@ -60,7 +107,7 @@ def resolve_learner(section: dict[str, Any]) -> dict[str, Any]:
     name = section.get("name", "maml")
     _, *options = inspect.signature(find_method(name), eval_str=True).parameters.values()
     fields: dict[str, Any] = {"name": (str, name)}
-    for option in options:
+    for option in (option for option in options if option.name not in SUPPLIED):
         kind = Any if option.annotation is option.empty else option.annotation
         fields[option.name] = (kind, ... if option.default is option.empty else option.default)
     model = pydantic.create_model("Options", __base__=Section, **fields)

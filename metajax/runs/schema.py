@@ -11,6 +11,7 @@ Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Steps = Annotated[int, Field(ge=1, lt=2**31)]
 Count = Annotated[int, Field(ge=1, le=10_000)]
 Ways = Annotated[int, Field(ge=2, le=10_000)]
+Width = Annotated[int, Field(ge=1, le=4096)]
 Episodes = Annotated[int, Field(ge=2, le=10_000_000)]
 
 
@@ -40,13 +41,36 @@ class Task(Section):
     train_ways: Ways | None = None
     train_shots: Count | None = None
     train_queries: Count | None = None
+    families: Count | None = None
+    train_families: Count | None = None
+    sights: Annotated[int, Field(ge=2, le=1000)] | None = None
+    length: Count = 20
+    batch_size: Count = 64
+
+
+class Variant(Section):
+    """Changes to the task, for a further test. Unless it sets `sights`, it has none."""
+
+    ways: Ways | None = None
+    shots: Count | None = None
+    queries: Count | None = None
+    sights: Annotated[int, Field(ge=2, le=1000)] | None = None
+    length: Count | None = None
+
+    @property
+    def label(self) -> str:
+        return "_".join(f"{k}{v}" for k, v in self.model_dump(exclude_none=True).items())
+
+    def of(self, task: Task) -> Task:
+        return task.model_copy(update={"sights": None} | self.model_dump(exclude_none=True))
 
 
 class Network(Section):
     name: Literal["conv4", "mlp"] = "conv4"
-    width: Annotated[int, Field(ge=1, le=4096)] = 64
+    width: Width | list[Width] = 64
+    features: Width | None = None
     pool: bool = True
-    depth: Annotated[int, Field(ge=1, le=100)] = 2
+    depth: Annotated[int, Field(ge=0, le=100)] = 2
 
 
 class Train(Section):
@@ -66,6 +90,7 @@ class Train(Section):
 class Test(Section):
     episodes: Episodes = 2000
     seed: Seed = 0
+    also: Annotated[list[Variant], Field(max_length=100)] = []
 
 
 class Config(Section):
@@ -78,6 +103,11 @@ class Config(Section):
     learner: dict[str, Any] = Field(default_factory=dict)
     train: Train = Train()
     test: Test = Test()
+
+    def tested_tasks(self) -> dict[str, Task]:
+        """The task, under the label "", and then each variant of it that differs."""
+        variants = {variant.label: variant.of(self.task) for variant in self.test.also}
+        return {"": self.task} | {k: v for k, v in variants.items() if k and v != self.task}
 
 
 SectionType = TypeVar("SectionType", bound=pydantic.BaseModel)

@@ -1,6 +1,8 @@
-"""The MAML workloads that speed is measured on."""
+"""The workloads that speed is measured on."""
 
 import dataclasses
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal, get_args
 
 import jax
 import numpy as np
@@ -9,26 +11,49 @@ from flax import nnx
 
 from metajax import data, models
 from metajax.episode import Sampler
-from metajax.errors import require_at_least, unknown_name
+from metajax.errors import MetajaxError, require_at_least, unknown_name
 from metajax.gradients.inner_loop import Gradient
 from metajax.learners.interface import Learner
 from metajax.learners.maml import maml
+from metajax.learners.mann import mann
+from metajax.learners.matching import matching_net
+from metajax.learners.ntm import ntm
+from metajax.learners.protonet import protonet
 from metajax.runs.race import Lap
 from metajax.training.devices import use_all_cores
 from metajax.training.fit import fit
 from metajax.training.plan import PlanChoice
 
 INNER_RATE, OUTER_RATE = 0.01, 1e-3
+READ_STEPS = 3
 
 
 @dataclasses.dataclass(frozen=True)
 class Workload:
-    """One update is the meta-gradient of `tasks` tasks, with inner SGD, and an Adam step.
+    """One update is the meta-gradient of `tasks` tasks, and an Adam step."""
+
+    gradients: ClassVar[tuple[Gradient, ...]] = ("exact",)
+    tasks: int = dataclasses.field(kw_only=True)
+
+    def __post_init__(self) -> None:
+        require_at_least(1, **{k: v for k, v in vars(self).items() if type(v) is int})
+
+    def learner(self, gradient: Gradient = "exact") -> Learner:
+        raise NotImplementedError
+
+    def sampler(self) -> Sampler:
+        raise NotImplementedError
+
+
+@dataclasses.dataclass(frozen=True)
+class Maml(Workload):
+    """MAML with inner SGD.
 
     Without an `image_size`, the task is a sinusoid and the model an MLP with two hidden layers.
     Otherwise it is Conv-4 on random images, transductive as in the MAML paper.
     """
 
+    gradients = get_args(Gradient)
     image_size: int | None
     channels: int
     width: int
@@ -36,11 +61,7 @@ class Workload:
     ways: int
     shots: int
     queries: int
-    tasks: int
     inner_steps: int
-
-    def __post_init__(self) -> None:
-        require_at_least(1, **{k: v for k, v in vars(self).items() if type(v) is int})
 
     def model(self) -> nnx.Module:
         rngs = nnx.Rngs(0)
@@ -57,27 +78,103 @@ class Workload:
     def sampler(self) -> Sampler:
         if self.image_size is None:
             return data.Sinusoids(self.shots, self.queries)
-        labels = np.repeat(np.arange(4 * self.ways), 2 * (self.shots + self.queries))
-        shape = (len(labels), self.image_size, self.image_size, self.channels)
-        x = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
-        classes = data.Classes.from_labels(x, labels)
-        return data.class_sampler(classes, self.ways, self.shots, self.queries)
+        return _noise(self.image_size, self.channels, self.ways, self.shots, self.queries)
 
 
-WORKLOADS = {
-    "sinusoid": Workload(None, 1, 40, False, 1, 10, 10, 25, 1),
-    "omniglot-5w1s": Workload(28, 1, 64, False, 5, 1, 1, 32, 1),
-    "omniglot-20w1s": Workload(28, 1, 64, False, 20, 1, 1, 16, 5),
-    "omniglot-pool": Workload(28, 1, 64, True, 5, 1, 15, 8, 5),
-    "mini-5w1s": Workload(84, 3, 32, True, 5, 1, 15, 4, 5),
-    "mini-5w5s": Workload(84, 3, 32, True, 5, 5, 15, 2, 5),
+@dataclasses.dataclass(frozen=True)
+class Metric(Workload):
+    """A ProtoNet, or a Matching Net with full context, on a pooled Conv-4 and random images."""
+
+    method: Literal["protonet", "matching"]
+    image_size: int
+    channels: int
+    width: int
+    ways: int
+    shots: int
+    queries: int
+
+    def learner(self, gradient: Gradient = "exact") -> Learner:
+        rngs = nnx.Rngs(0)
+        encoder = models.Conv4(self.channels, self.width, None, True, self.image_size, rngs=rngs)
+        if self.method == "protonet":
+            return protonet(encoder)
+        return matching_net(encoder, full_context=True, read_steps=READ_STEPS)
+
+    def sampler(self) -> Sampler:
+        return _noise(self.image_size, self.channels, self.ways, self.shots, self.queries)
+
+
+@dataclasses.dataclass(frozen=True)
+class Memory(Workload):
+    """An LSTM of `units`, whose `heads` use a memory of `rows` by `width`."""
+
+    units: int
+    rows: int
+    width: int
+    heads: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Mann(Memory):
+    """MANN on the raw pixels of random images, with `shots` sights of each class."""
+
+    image_size: int
+    ways: int
+    shots: int
+
+    def learner(self, gradient: Gradient = "exact") -> Learner:
+        pixels = models.MLP(self.image_size**2, (), None, rngs=nnx.Rngs(0))
+        sizes = (self.units, self.rows, self.width, self.heads)
+        return mann(pixels, self.ways, "lrua", "one-hot", *sizes)
+
+    def sampler(self) -> Sampler:
+        require_at_least(2, shots=self.shots)
+        return data.shuffled(_noise(self.image_size, 1, self.ways, 1, self.shots - 1))
+
+
+@dataclasses.dataclass(frozen=True)
+class Ntm(Memory):
+    """The Neural Turing Machine, copying `length` vectors."""
+
+    length: int
+
+    def learner(self, gradient: Gradient = "exact") -> Learner:
+        bits = data.Copies.bits
+        return ntm(bits + 1, bits, self.units, self.rows, self.width, self.heads)
+
+    def sampler(self) -> Sampler:
+        return data.Copies(self.length)
+
+
+WORKLOADS: dict[str, Workload] = {
+    "sinusoid": Maml(None, 1, 40, False, 1, 10, 10, 1, tasks=25),
+    "omniglot-5w1s": Maml(28, 1, 64, False, 5, 1, 1, 1, tasks=32),
+    "omniglot-20w1s": Maml(28, 1, 64, False, 20, 1, 1, 5, tasks=16),
+    "omniglot-pool": Maml(28, 1, 64, True, 5, 1, 15, 5, tasks=8),
+    "mini-5w1s": Maml(84, 3, 32, True, 5, 1, 15, 5, tasks=4),
+    "mini-5w5s": Maml(84, 3, 32, True, 5, 5, 15, 5, tasks=2),
+    "protonet-omniglot": Metric("protonet", 28, 1, 64, 60, 1, 5, tasks=1),
+    "protonet-mini": Metric("protonet", 84, 3, 64, 5, 5, 15, tasks=1),
+    "matching-omniglot": Metric("matching", 28, 1, 64, 20, 1, 5, tasks=4),
+    "mann-omniglot": Mann(200, 128, 40, 4, 20, 5, 10, tasks=16),
+    "ntm-copy": Ntm(100, 128, 20, 1, 20, tasks=32),
 }
 
 
-def find_workload(name: str) -> Workload:
+def find_workload(name: str, shape: Mapping[str, Any] | None = None) -> Workload:
+    """The named workload, with the sizes in `shape` changed."""
     if name not in WORKLOADS:
         raise unknown_name("workload", name, WORKLOADS)
-    return WORKLOADS[name]
+    for size in (size for size in shape or () if size not in vars(WORKLOADS[name])):
+        option = size.replace("_", "-")
+        raise MetajaxError(f"The workload {name} has no {size}. Leave out --{option}.")
+    return dataclasses.replace(WORKLOADS[name], **(shape or {}))
+
+
+def _noise(side: int, channels: int, ways: int, shots: int, queries: int) -> Sampler:
+    labels = np.repeat(np.arange(4 * ways), 2 * (shots + queries))
+    x = np.random.default_rng(0).integers(0, 256, (len(labels), side, side, channels), np.uint8)
+    return data.class_sampler(data.Classes.from_labels(x, labels), ways, shots, queries)
 
 
 def train_forever(workload: Workload, gradient: Gradient, plan: PlanChoice, lap: Lap) -> None:

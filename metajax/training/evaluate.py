@@ -1,20 +1,23 @@
 """Scores a learner on many episodes."""
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Callable
 
 import jax
 import numpy as np
 from jax import lax
+from scipy.special import stdtrit
 
 from metajax.data.samplers import FixedEpisodes, as_pytree
 from metajax.episode import PyTree, Sampler
-from metajax.errors import require_at_least
+from metajax.errors import MetajaxError, require_at_least
 from metajax.learners.interface import Learner
 from metajax.learners.objectives import Metrics
 from metajax.models.model import Params
 from metajax.training.devices import replicate
+from metajax.training.embedded import Embedder, pays_to_embed
 from metajax.training.plan import (
     PlanChoice,
     across_lanes,
@@ -25,7 +28,6 @@ from metajax.training.plan import (
 )
 
 _EPISODES_A_CALL = 100
-_Z_95 = 1.96
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,15 +37,17 @@ class Report:
     Attributes:
         scores: For each metric, its value on every episode, in order.
         protocol: "transductive" or "non-transductive".
+        preferred: The main metric, if the learner names one.
     """
 
     scores: dict[str, np.ndarray]
     protocol: str
+    preferred: str | None = None
 
     @property
     def metric(self) -> str:
-        """The main metric: accuracy, or else mean squared error, or else loss."""
-        candidates = ["accuracy", "mse", "loss", *self.scores]
+        """The main metric: the learner's own, or else accuracy, mean squared error or loss."""
+        candidates = [self.preferred or "", "accuracy", "mse", "loss", *self.scores]
         return next(name for name in candidates if name in self.scores)
 
     @property
@@ -59,18 +63,51 @@ class Report:
     @property
     def ci95(self) -> float:
         """Half the width of the 95% interval for `value`; infinite for a single episode."""
-        if self.episodes < 2:
-            return math.inf
-        return float(_Z_95 * self.scores[self.metric].std(ddof=1) / math.sqrt(self.episodes))
+        return interval(self.scores[self.metric])
 
     @property
     def episodes(self) -> int:
         return len(self.scores[self.metric])
 
+    def by_sight(self) -> dict[int, np.ndarray]:
+        """The scores named "sight_1", "sight_2" and so on, in order."""
+        names = itertools.takewhile(
+            self.scores.__contains__, map("sight_{}".format, itertools.count(1))
+        )
+        return {sight: self.scores[name] for sight, name in enumerate(names, start=1)}
+
+    def minus(self, other: "Report") -> "Report":
+        """The difference on each episode, for two reports of the same ones.
+
+        Pairing removes how hard each episode is, which narrows the interval.
+        """
+        if (self.episodes, self.metric) != (other.episodes, other.metric):
+            raise MetajaxError(
+                f"Cannot pair {self.metric} on {self.episodes} episodes with {other.metric} on "
+                f"{other.episodes}. Score both on the same episodes."
+            )
+        shared = (name for name in self.scores if name in other.scores)
+        scores = {name: self.scores[name] - other.scores[name] for name in shared}
+        return dataclasses.replace(self, scores=scores)
+
+    def figure(self, sign: str = "") -> str:
+        """`value` ± `ci95`, in percent if it is an accuracy. `sign` may be "+"."""
+        style = ".2%" if is_accuracy(self.metric) else ".4g"
+        return f"{self.value:{sign}{style}} ± {self.ci95:{style}}"
+
     def __str__(self) -> str:
-        is_accuracy = self.metric == "accuracy"
-        value, ci95 = (f"{v:.2%}" if is_accuracy else f"{v:.4g}" for v in (self.value, self.ci95))
-        return f"{self.metric} {value} ± {ci95} ({self.episodes} episodes, {self.protocol})"
+        return f"{self.metric} {self.figure()} ({self.episodes} episodes, {self.protocol})"
+
+
+def interval(values: np.ndarray) -> float:
+    """Half the width of Student's 95% interval for the mean; infinite for a single value."""
+    if len(values) < 2:
+        return math.inf
+    return float(stdtrit(len(values) - 1, 0.975) * values.std(ddof=1) / math.sqrt(len(values)))
+
+
+def is_accuracy(metric: str) -> bool:
+    return metric == "accuracy" or metric.startswith("sight_")
 
 
 def evaluate(
@@ -84,7 +121,8 @@ def evaluate(
 ) -> Report:
     """Score `learner` on episodes that depend on `key` alone, whatever the plan or devices.
 
-    `FixedEpisodes` are scored in order, each at most once.
+    `FixedEpisodes` are scored in order, each at most once. A learner with a frozen encoder
+    embeds each of a class sampler's inputs once, however many episodes use it.
     """
     return evaluator(learner, params, sampler, episodes, key, plan)(params)
 
@@ -102,17 +140,21 @@ def evaluator(
     key = jax.random.key(0) if key is None else key
     if isinstance(sampler, FixedEpisodes):
         episodes = min(episodes, len(sampler))
-    sampler = as_pytree(sampler)
+    sampler, score_episode = as_pytree(sampler), learner.score
+    embedded = None
+    if learner.frozen and pays_to_embed(sampler, episodes):
+        embedded, score_episode = Embedder(learner.frozen, sampler), learner.frozen.score
 
     @jax.jit
     def score(params: Params, sampler: PyTree, key: jax.Array, index: jax.Array) -> Metrics:
         episode_key, score_key = jax.random.split(jax.random.fold_in(key, index))
         episode = sampler[index] if isinstance(sampler, FixedEpisodes) else sampler(episode_key)
-        return learner.score(params, episode, score_key)
+        return score_episode(params, episode, score_key)
 
     calls = math.ceil(episodes / (_EPISODES_A_CALL * jax.local_device_count()))
     batch = math.ceil(episodes / calls)
-    chosen = choose_plan(plan, batch, score, params, sampler, key, np.int32(0))
+    like = embedded.like(params) if embedded else sampler
+    chosen = choose_plan(plan, batch, score, params, like, key, np.int32(0))
 
     def score_batch(params: Params, sampler: PyTree, key: jax.Array, first: jax.Array) -> Metrics:
         def one_round(indices: jax.Array) -> Metrics:
@@ -122,16 +164,15 @@ def evaluator(
         return {name: lax.collapse(values, 0, 2) for name, values in scores.items()}
 
     compiled = compile_for(on_devices(score_batch, chosen, stack=True), chosen)
-    fixed = replicate((sampler, key), chosen.devices)
 
     def run(params: Params) -> Report:
-        params = replicate(params, chosen.devices)
+        inputs = replicate((params, embedded(params) if embedded else sampler, key), chosen.devices)
         starts = range(0, episodes, batch)
-        parts = [jax.device_get(compiled(params, *fixed, np.int32(first))) for first in starts]
+        parts = [jax.device_get(compiled(*inputs, np.int32(first))) for first in starts]
         scores = {
             name: np.concatenate([part[name][:batch] for part in parts], dtype=float)[:episodes]
             for name in parts[0]
         }
-        return Report(scores, learner.protocol)
+        return Report(scores, learner.protocol, learner.metric)
 
     return run

@@ -22,7 +22,7 @@ from metajax.training.plan import PlanChoice
 from metajax.training.signals import deferred_stop
 from metajax.training.updates import TrainState, Updater
 
-_LOWER_IS_BETTER = ("loss", "mse")
+_LOWER_IS_BETTER = ("loss", "mse", "wrong_bits")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -106,7 +106,7 @@ def fit(
         params: The parameters to start from, by default `learner.init`'s.
         validate: A sampler of validation episodes. The same `validate_episodes` of them are
             scored every `validate_every` steps (by default a tenth of the run) and at the end.
-            The best has the lowest "loss" or "mse", or the highest of any other main metric.
+            The best has the highest main metric, or the lowest "loss", "mse" or "wrong_bits".
         directory: Where to write a checkpoint every `checkpoint_seconds`. If it has one,
             training resumes from it and ends with the same weights as an unbroken run.
         callback: Gets the step and the mean metrics since its last call, every few seconds.

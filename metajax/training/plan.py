@@ -16,6 +16,8 @@ from metajax.training.devices import AXIS, mesh_of
 
 # Tasks share a `vmap` on a CPU while their largest arrays together stay in a core's cache.
 _VECTOR_ELEMENTS = 2**16
+# A loop that multiplies a matrix by one vector at a time waits on memory. Lanes share each load.
+_RECURRENT_MATRIX_ELEMENTS, _RECURRENT_WIDTH = 2**12, 16
 
 
 class Plan(NamedTuple):
@@ -46,8 +48,11 @@ def choose_plan(choice: PlanChoice, tasks: int, task: Callable[..., Any], *input
     elif choice == "sequential":
         devices, width = available, 1
     elif choice == "auto":
-        largest = _largest_array(jax.make_jaxpr(task)(*inputs).jaxpr)
-        devices, width = available, max(1, _VECTOR_ELEMENTS // largest)
+        jaxpr = jax.make_jaxpr(task)(*inputs).jaxpr
+        devices, width = available, max(1, _VECTOR_ELEMENTS // _largest_array(jaxpr))
+        if _is_recurrent(jaxpr):
+            width = max(width, _RECURRENT_WIDTH)
+            width = min(width, math.ceil(tasks / available))
     else:
         raise unknown_name("plan", choice, ("auto", "vmap", "sequential"))
     # Keep the number of rounds, and shed the devices and lanes that would only run padding.
@@ -106,3 +111,16 @@ def _largest_array(jaxpr: Any) -> int:
         sizes += [getattr(result.aval, "size", 1) for result in step.outvars]
         sizes += [_largest_array(inner) for inner in jaxprs_in_params(step.params)]
     return max(sizes)
+
+
+def _is_recurrent(jaxpr: Any, is_in_loop: bool = False) -> bool:
+    """Whether some loop multiplies a large matrix by a vector."""
+    for step in jaxpr.eqns:
+        if is_in_loop and step.primitive.name == "dot_general":
+            vector, matrix = sorted((v.aval for v in step.invars), key=lambda a: a.ndim)
+            if vector.ndim == 1 and matrix.size >= _RECURRENT_MATRIX_ELEMENTS:
+                return True
+        is_loop = is_in_loop or step.primitive.name == "scan"
+        if any(_is_recurrent(inner, is_loop) for inner in jaxprs_in_params(step.params)):
+            return True
+    return False

@@ -1,0 +1,17 @@
+# The Vinyals split. As in the paper's Omniglot results, there is no full context.
+data:
+  name: omniglot
+  augment: {mirror_class: true, shift: 1, rotate: 6, stretch: 0.06}
+task: {ways: 5, shots: 1, queries: 5, train_ways: 80, train_queries: 1}
+model: {name: conv4, width: [32, 64, 128, 256], features: 128}
+learner: {name: matching}
+train:
+  steps: 2600
+  tasks: 1
+  learning_rate: 0.005
+  warmup_steps: 100
+  weight_decay: 0.1
+  validate_every: 1300
+  validate_episodes: 2000
+test:
+  also: [{ways: 20}]

@@ -1,0 +1,118 @@
+"""Pictures of a trained learner at work on test episodes."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import jax
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from metajax.cli.plots import plot_sights, save
+from metajax.data import Sinusoids
+from metajax.episode import Episode, Stream
+from metajax.learners.interface import Learner
+from metajax.models.model import Params
+from metajax.runs.experiment import Experiment
+from metajax.training.evaluate import Report
+
+_MOST_CLASSES, _MOST_A_CLASS = 20, 5
+
+
+def draw_all(
+    experiment: Experiment, params: Params, reports: Mapping[str, Report], folder: Path
+) -> None:
+    """Save each picture that suits the run's learner and tests."""
+    learner, config, key = experiment.learner, experiment.config, jax.random.key(0)
+    if experiment.dataset.is_regression:
+        sinusoid_adaptation(learner, params, config.task.shots, folder / "adaptation.png")
+        return
+    # The main task comes last, so that it is the one drawn of its kind.
+    samplers = map(experiment.test_sampler, reversed(config.tested_tasks().values()))
+    kinds = {type(jax.eval_shape(sampler.__call__, key)): sampler for sampler in samplers}
+    if Episode in kinds:
+        episode = jax.jit(kinds[Episode].__call__)(key)
+        episode_predictions(learner, params, episode, folder / "episode.png")
+    if Stream in kinds and learner.trace:
+        stream = jax.jit(kinds[Stream].__call__)(key)
+        traced = jax.device_get(jax.jit(learner.trace)(params, stream, key))
+        if "reads" in traced:
+            memory_use(stream, traced, folder / "memory.png")
+    if reports[""].by_sight():
+        figure = Figure(figsize=(5.5, 4), layout="constrained")
+        plot_sights(figure.add_subplot(), {config.learner["name"]: reports[""]})
+        save(figure, folder / "sights.png")
+
+
+def episode_predictions(learner: Learner, params: Params, episode: Episode, path: Path) -> None:
+    """A column for each class: its support images, then its queries with their answers."""
+
+    def probabilities(params: Params, episode: Episode) -> jax.Array:
+        adapted = learner.adapt(params, episode.support, jax.random.key(0))
+        return jax.nn.softmax(learner.predict(params, adapted, episode.query.x))
+
+    (support, query), shares = jax.device_get((episode, jax.jit(probabilities)(params, episode)))
+    columns = min(shares.shape[1], _MOST_CLASSES)
+    shots, queries = (min(np.sum(part.y == 0), _MOST_A_CLASS) for part in (support, query))
+    figure = Figure(figsize=(max(5, 0.9 * columns), 0.5 + 1.05 * (shots + queries)))
+    figure.set_layout_engine("constrained")
+    grid = figure.subplots(shots + queries, columns, subplot_kw={"xticks": [], "yticks": []})
+    for label in range(columns):
+        grid[0, label].set_title(f"class {label + 1}", fontsize=9)
+        for axes, image in zip(grid[:shots, label], support.x[support.y == label], strict=False):
+            axes.imshow(image, cmap="gray_r", vmin=0, vmax=1)
+        for axes, row in zip(grid[shots:, label], np.flatnonzero(query.y == label), strict=False):
+            answer = shares[row].argmax()
+            color = "C0" if answer == label else "C3"
+            axes.imshow(query.x[row], cmap="gray_r", vmin=0, vmax=1)
+            axes.set_title(f"→ {answer + 1}, {shares[row, answer]:.0%}", fontsize=9, color=color)
+            axes.spines[:].set(color=color, linewidth=1 if answer == label else 3)
+    for row, axes in enumerate(grid[:, 0]):
+        axes.set_ylabel("support" if row < shots else "query")
+    right = np.sum(shares.argmax(1) == query.y)
+    figure.suptitle(f"A test episode: {right} of {len(query.y)} queries right")
+    save(figure, path)
+
+
+def memory_use(stream: Stream, traced: Mapping[str, np.ndarray], path: Path) -> None:
+    """A stream's targets and outputs, above the rows that the heads wrote and read at each step."""
+    panels = {"inputs": stream.x} if stream.x.ndim == 2 else {}
+    panels["targets"] = traced.get("targets", stream.y)
+    panels["outputs"] = traced["probabilities"]
+    weightings = {name: traced[name].sum(1) for name in ("writes", "reads")}
+    # Shifts wrap round the memory, so turn it to keep the rows in use together.
+    use = sum(weightings.values()).max(0)
+    turn = np.argmax(np.roll(use > 0.1, 1) < (use > 0.1)) if use[0] > 0.1 < use[-1] else 0
+    panels |= {name: np.roll(rows, -turn, 1) for name, rows in weightings.items()}
+
+    figure = Figure(figsize=(8, 9), layout="constrained")
+    heights = [3 if name in weightings else 1 for name in panels]
+    column: list[Axes] = figure.subplots(len(panels), sharex=True, height_ratios=heights)
+    for axes, (name, values) in zip(column, panels.items(), strict=True):
+        image = axes.imshow(values.T, aspect="auto", cmap="Blues", vmin=0, vmax=1)
+        image.set_interpolation("nearest")
+        axes.set(ylabel=f"{name}, by row" if name in weightings else name, yticks=[])
+    column[-1].set_xlabel("step")
+    figure.colorbar(image, ax=column, shrink=0.4)
+    save(figure, path)
+
+
+def sinusoid_adaptation(learner: Learner, params: Params, shots: int, path: Path) -> None:
+    """Three unseen sinusoids, with the model's curve after it adapts to a few points."""
+
+    def adapted_curve(key: jax.Array) -> tuple[Episode, jax.Array]:
+        episode = Sinusoids(shots, 400)(key)
+        adapted = learner.adapt(params, episode.support, key)
+        return episode, learner.predict(params, adapted, episode.query.x)
+
+    figure = Figure(figsize=(12, 3.6), layout="constrained")
+    panels, compiled = figure.subplots(1, 3, sharey=True), jax.jit(adapted_curve)
+    for index, axes in enumerate(panels):
+        (support, query), curve = jax.device_get(compiled(jax.random.key(index)))
+        order = np.argsort(query.x[:, 0])
+        axes.plot(query.x[order], query.y[order], color="0.7", linewidth=4, label="true")
+        axes.plot(query.x[order], curve[order], label="adapted")
+        axes.plot(support.x, support.y, "o", color="C3", label=f"{shots} support points")
+        axes.set(xlabel="x")
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
+    save(figure, path)

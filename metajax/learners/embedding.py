@@ -1,0 +1,92 @@
+"""Learners that adapt on the embeddings of an encoder, and leave the encoder alone."""
+
+import dataclasses
+from typing import Any
+
+import jax
+from flax import nnx
+
+from metajax.episode import Examples, PyTree, map_inputs
+from metajax.errors import MetajaxError
+from metajax.learners.interface import Aux, Frozen, Learner
+from metajax.learners.objectives import Metrics
+from metajax.models.from_nnx import as_model
+from metajax.models.model import Model, Params, extend, separate
+
+
+def on_embeddings(
+    encoder: Model | nnx.Module, head: Learner, features: int | None = None
+) -> Learner:
+    """Put `encoder` in front of `head`, a learner whose inputs are flat embeddings.
+
+    Training normalises a whole episode as one batch, and keeps running statistics. Everything
+    else uses those, so an embedding depends on its input alone.
+
+    Args:
+        features: The size of an embedding, if `head` depends on it.
+    """
+    network = as_model(encoder)
+
+    def flattened(outputs: jax.Array) -> jax.Array:
+        rows = outputs.reshape(len(outputs), -1)
+        if features not in (None, rows.shape[1]):
+            raise MetajaxError(
+                f"The encoder gives {rows.shape[1]} features, but the learner was built for "
+                f"{features}. Pass features={rows.shape[1]}."
+            )
+        return rows
+
+    def embed(params: Params, x: PyTree) -> jax.Array:
+        return flattened(network.run(separate(params)[0], x, normalization="stored")[0])
+
+    def embedded(params: Params, episode: Any) -> Any:
+        return map_inputs(lambda x, _: embed(params, x), episode)
+
+    def adapt(params: Params, support: Examples, key: jax.Array | None = None) -> PyTree:
+        return head.adapt(separate(params)[1], embedded(params, support), key)
+
+    def predict(params: Params, adapted: PyTree, x: PyTree) -> PyTree:
+        return head.predict(separate(params)[1], adapted, embed(params, x))
+
+    def loss(params: Params, episode: Any, key: jax.Array) -> tuple[jax.Array, Aux]:
+        (own, added), states = separate(params), []
+
+        def embed_batch(x: PyTree, mask: jax.Array | None) -> jax.Array:
+            outputs, state = network.run(own, x, normalization="running", key=key, mask=mask)
+            states.append(jax.lax.stop_gradient(state))
+            return flattened(outputs)
+
+        value, aux = head.loss(added, map_inputs(embed_batch, episode), jax.random.split(key)[1])
+        state = extend(Params(None, states[0]), Params(None, aux.state)).state
+        return value, Aux(aux.metrics, state)
+
+    def score_embedded(params: Params, episode: Any, key: jax.Array | None = None) -> Metrics:
+        return head.score(separate(params)[1], episode, key)
+
+    def score(params: Params, episode: Any, key: jax.Array | None = None) -> Metrics:
+        return score_embedded(params, embedded(params, episode), key)
+
+    def trace(params: Params, episode: Any, key: jax.Array | None = None) -> dict[str, jax.Array]:
+        assert head.trace
+        return head.trace(separate(params)[1], embedded(params, episode), key)
+
+    return dataclasses.replace(
+        head,
+        init=lambda key: extend(network.initial, head.init(key)),
+        adapt=adapt,
+        predict=predict,
+        loss=loss,
+        score=score,
+        frozen=Frozen(embed, score_embedded),
+        trace=trace if head.trace else None,
+    )
+
+
+def count_features(encoder: Model | nnx.Module, features: int | None, learner: str) -> int:
+    """`features`, or else the size of an embedding that the encoder declares."""
+    size = getattr(encoder, "output_size", None) if features is None else features
+    if not isinstance(size, int) or size < 1:
+        raise MetajaxError(
+            f"{learner} needs the number of values in an embedding. Pass it as features=..."
+        )
+    return size

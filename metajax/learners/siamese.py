@@ -1,0 +1,77 @@
+"""Siamese networks (Koch, Zemel and Salakhutdinov, 2015)."""
+
+import dataclasses
+from typing import Literal, get_args
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+
+from metajax import ops
+from metajax.episode import Episode, Examples, Pairs, pooled, require_kind
+from metajax.errors import unknown_name
+from metajax.learners import similarity
+from metajax.learners.embedding import count_features, on_embeddings
+from metajax.learners.interface import Aux, Learner
+from metajax.learners.objectives import Metrics
+from metajax.models.model import Model, Params
+
+Head = Literal["l1", "cosine"]
+
+# These offsets put the first decisions between the similarities of like and unlike pairs.
+_FIRST_OFFSET = {"l1": 5.0, "cosine": -5.0}
+
+
+def siamese(
+    encoder: Model | nnx.Module, head: Head = "l1", *, features: int | None = None
+) -> Learner:
+    """Learn whether two inputs share a class, and classify by the most similar support example.
+
+    It trains on `Pairs`, or on every pair within an `Episode`. Like and unlike pairs each make
+    half of the loss. `predict` gives each class's best log-odds of being the same.
+
+    Args:
+        encoder: An NNX module or a `Model`. Its output for each example is flattened.
+        head: "l1" learns a weight for each feature's absolute difference. "cosine" learns a scale.
+        features: The size of an embedding. "l1" needs it of an encoder of your own.
+    """
+    if head not in get_args(Head):
+        raise unknown_name("head", head, get_args(Head))
+    if head == "l1":
+        features = count_features(encoder, features, "The L1 head")
+        measure = similarity.weighted_l1(features)
+    else:
+        measure = similarity.scaled_cosine()
+
+    def init(key: jax.Array) -> Params:
+        return Params({**measure.weights, "offset": jnp.zeros((), jnp.float32)})
+
+    def log_odds(params: Params, first: jax.Array, second: jax.Array) -> jax.Array:
+        offset = _FIRST_OFFSET[head] * (1 + params.weights["offset"])
+        return measure.score(params.weights, first, second) + offset
+
+    def predict(params: Params, adapted: Examples, x: jax.Array) -> jax.Array:
+        ways = adapted.require_ways("siamese")
+        return ops.class_maxima(log_odds(params, x, adapted.x), adapted.y, ways, adapted.mask)
+
+    def verify(params: Params, episode: Episode | Pairs) -> Metrics:
+        require_kind("siamese", episode, Episode, Pairs)
+        if isinstance(episode, Pairs):
+            one = jax.vmap(lambda first, second: log_odds(params, first[None], second[None])[0, 0])
+            logits, same = one(episode.first, episode.second), jnp.asarray(episode.same, bool)
+            loss, is_right = ops.pair_loss(logits, same, ~same), (logits > 0) == same
+            return {"loss": loss, "accuracy": jnp.mean(is_right & ~jnp.isnan(logits))}
+        both = pooled(episode)
+        masks = ops.pair_masks(both.y, both.mask)
+        loss = ops.pair_loss(log_odds(params, both.x, both.x), *masks)
+        return classifier.score(params, episode) | {"loss": loss}
+
+    def loss(params: Params, episode: Episode | Pairs, key: jax.Array) -> tuple[jax.Array, Aux]:
+        metrics = verify(params, episode)
+        return metrics["loss"], Aux(metrics, None)
+
+    def score(params: Params, episode: Episode | Pairs, key: jax.Array | None = None) -> Metrics:
+        return (verify if isinstance(episode, Pairs) else classifier.score)(params, episode)
+
+    classifier = Learner(init, similarity.keep_embeddings, predict)
+    return on_embeddings(encoder, dataclasses.replace(classifier, loss=loss, score=score), features)

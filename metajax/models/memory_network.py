@@ -1,0 +1,98 @@
+"""An LSTM that controls an external memory."""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from metajax import ops
+from metajax.errors import require_at_least
+from metajax.models.dense import Dense
+from metajax.models.memory_access import Access, Memory
+
+
+class Weights(NamedTuple):
+    entry: Dense
+    feedback: jax.Array
+    commands: Dense | None
+    exit: Dense
+
+
+class State(NamedTuple):
+    """What carries over a step. `view` is the LSTM's output, followed by what the heads read."""
+
+    view: jax.Array
+    cell: jax.Array
+    memory: Memory | None
+
+
+@dataclasses.dataclass(frozen=True)
+class MemoryNetwork:
+    """At each step the LSTM commands a write, then a read. With no `access`, it is on its own."""
+
+    inputs: int
+    outputs: int
+    units: int
+    access: Access | None
+
+    def __post_init__(self) -> None:
+        require_at_least(1, inputs=self.inputs, outputs=self.outputs, units=self.units)
+
+    def init(self, key: jax.Array) -> Weights:
+        keys, access, commands = jax.random.split(key, 4), self.access, None
+        if access:
+            commands = Dense.draw(keys[2], self.units, access.heads * access.command_size)
+        return Weights(
+            Dense.draw(keys[0], self.inputs, 4 * self.units),
+            Dense.draw(keys[1], self._view_size, 4 * self.units).kernel,
+            commands,
+            Dense.draw(keys[3], self._view_size, self.outputs),
+        )
+
+    def blank(self, weights: Weights) -> State:
+        """The state before the first step."""
+        dtype = weights.feedback.dtype
+        memory = self.access.blank(dtype) if self.access else None
+        return State(jnp.zeros(self._view_size, dtype), jnp.zeros(self.units, dtype), memory)
+
+    def run(
+        self, weights: Weights, state: State, x: jax.Array, mask: jax.Array | None = None
+    ) -> tuple[State, jax.Array, dict[str, jax.Array]]:
+        """Step through the rows of `x`, but for those where `mask` is false.
+
+        Returns the last state, the outputs, and the "reads" and "writes" (steps, heads, rows).
+        """
+
+        def step(state: State, inputs: tuple[jax.Array, jax.Array | None]) -> tuple[State, tuple]:
+            entered, is_real = inputs
+            new = self._step(weights, state, entered, writes=True)
+            if is_real is not None:
+                new = jax.tree.map(lambda a, b: jnp.where(is_real, a, b), new, state)
+            heads = {"reads": new.memory.reads, "writes": new.memory.writes} if new.memory else {}
+            return new, (new.view, heads)
+
+        # The first and last layers need no state, so they take all the steps in one product.
+        entered = weights.entry(x).astype(state.view.dtype)
+        state, (views, heads) = lax.scan(step, state, (entered, mask))
+        return state, weights.exit(views), heads
+
+    def consult(self, weights: Weights, state: State, x: jax.Array) -> jax.Array:
+        """The output for each row of `x` if it came next and nothing were written."""
+        step = jax.vmap(lambda entered: self._step(weights, state, entered, writes=False).view)
+        return weights.exit(step(weights.entry(x)))
+
+    @property
+    def _view_size(self) -> int:
+        return self.units + (self.access.heads * self.access.width if self.access else 0)
+
+    def _step(self, weights: Weights, state: State, entered: jax.Array, writes: bool) -> State:
+        output, cell = ops.lstm_step(entered + state.view @ weights.feedback, state.cell)
+        if not (self.access and state.memory and weights.commands):
+            return State(output, cell, None)
+        commands = weights.commands(output).reshape(self.access.heads, -1)
+        memory = self.access.write(state.memory, commands) if writes else state.memory
+        memory = self.access.aim(memory, commands)
+        read = ops.read_memory(memory.contents, memory.reads)
+        return State(jnp.concatenate([output, read.ravel()]), cell, memory)
