@@ -12,6 +12,10 @@ from metajax.models.memory_access import TuringAccess
 from metajax.models.memory_network import MemoryNetwork, State
 from metajax.models.model import Params
 
+# Looking up content in an empty memory blurs a head over all the rows, and training then settles
+# for the LSTM alone. So heads start out keeping their place.
+_GATE_BIAS = -3.0
+
 
 def ntm(
     inputs: int, outputs: int, units: int = 100, rows: int = 128, width: int = 20, heads: int = 1
@@ -29,7 +33,7 @@ def ntm(
         width: The values in a row.
         heads: The read heads, and as many write heads.
     """
-    network = MemoryNetwork(inputs, outputs, units, TuringAccess(rows, width, heads))
+    network = MemoryNetwork(inputs, outputs, units, TuringAccess(rows, width, heads, _GATE_BIAS))
 
     def checked(name: str, array: jax.Array, size: int) -> jax.Array:
         if array.shape[1:] != (size,):

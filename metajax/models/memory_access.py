@@ -48,12 +48,19 @@ class Access:
     def blank(self, dtype: jnp.dtype) -> Memory:
         # Each head starts on a row. From uniform weightings, all rows would stay alike.
         start = jnp.eye(self.heads, self.rows, dtype=dtype)
-        contents = jnp.zeros((self.rows, self.width), dtype)
+        contents = jnp.zeros((self.width, self.rows), dtype)
         return Memory(contents, start, start, jnp.zeros(self.rows, dtype))
 
 
+@dataclasses.dataclass(frozen=True)
 class TuringAccess(Access):
-    """The Neural Turing Machine's: address by content and by location, then erase and add."""
+    """The Neural Turing Machine's: address by content and by location, then erase and add.
+
+    Attributes:
+        gate_bias: Added to the gate that chooses content over a head's last location.
+    """
+
+    gate_bias: float = 0.0
 
     @property
     def command_size(self) -> int:
@@ -78,7 +85,7 @@ class TuringAccess(Access):
         keys, shifts, scalars = jnp.split(commands, [self.width, self.width + 3], 1)
         strengths, gates, powers = scalars.T
         weights = ops.content_weights(contents, jnp.tanh(keys), jax.nn.softplus(strengths))
-        weights = ops.interpolate(weights, before, jax.nn.sigmoid(gates))
+        weights = ops.interpolate(weights, before, jax.nn.sigmoid(gates + self.gate_bias))
         weights = ops.shift_weights(weights, jax.nn.softmax(shifts))
         return ops.sharpen(weights, 1 + jax.nn.softplus(powers))
 

@@ -1,16 +1,18 @@
 """An LSTM that controls an external memory."""
 
 import dataclasses
-from typing import NamedTuple
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 
 from metajax import ops
 from metajax.errors import require_at_least
 from metajax.models.dense import Dense
 from metajax.models.memory_access import Access, Memory
+from metajax.ops.recurrence import Product
 
 
 class Weights(NamedTuple):
@@ -65,34 +67,56 @@ class MemoryNetwork:
         Returns the last state, the outputs, and the "reads" and "writes" (steps, heads, rows).
         """
 
-        def step(state: State, inputs: tuple[jax.Array, jax.Array | None]) -> tuple[State, tuple]:
-            entered, is_real = inputs
-            new = self._step(weights, state, entered, writes=True)
+        def step(products: Sequence[Product], state: State, inputs: Any) -> tuple[State, Any]:
+            entered, bias, is_real = inputs
+            new = self._step(products, state, entered, bias, writes=True)
             if is_real is not None:
                 new = jax.tree.map(lambda a, b: jnp.where(is_real, a, b), new, state)
             heads = {"reads": new.memory.reads, "writes": new.memory.writes} if new.memory else {}
             return new, (new.view, heads)
 
         # The first and last layers need no state, so they take all the steps in one product.
-        entered = weights.entry(x).astype(state.view.dtype)
-        state, (views, heads) = lax.scan(step, state, (entered, mask))
+        entered, (kernels, bias) = weights.entry(x).astype(state.view.dtype), _recurrent(weights)
+        biases = jnp.broadcast_to(bias, (len(x), len(bias)))
+        state, (views, heads) = ops.recur(step, kernels, state, (entered, biases, mask))
         return state, weights.exit(views), heads
 
     def consult(self, weights: Weights, state: State, x: jax.Array) -> jax.Array:
         """The output for each row of `x` if it came next and nothing were written."""
-        step = jax.vmap(lambda entered: self._step(weights, state, entered, writes=False).view)
-        return weights.exit(step(weights.entry(x)))
+        kernels, bias = _recurrent(weights)
+        products = [functools.partial(jnp.tensordot, b=kernel, axes=1) for kernel in kernels]
+        step = functools.partial(self._step, products, state, bias=bias, writes=False)
+        return weights.exit(jax.vmap(step)(weights.entry(x)).view)
 
     @property
     def _view_size(self) -> int:
         return self.units + (self.access.heads * self.access.width if self.access else 0)
 
-    def _step(self, weights: Weights, state: State, entered: jax.Array, writes: bool) -> State:
-        output, cell = ops.lstm_step(entered + state.view @ weights.feedback, state.cell)
-        if not (self.access and state.memory and weights.commands):
+    def _step(
+        self,
+        products: Sequence[Product],
+        state: State,
+        entered: jax.Array,
+        bias: jax.Array,
+        writes: bool,
+    ) -> State:
+        access = self.access
+        output, cell = ops.lstm_step(entered + products[0](state.view), state.cell)
+        if access is None:
             return State(output, cell, None)
-        commands = weights.commands(output).reshape(self.access.heads, -1)
-        memory = self.access.write(state.memory, commands) if writes else state.memory
-        memory = self.access.aim(memory, commands)
-        read = ops.read_memory(memory.contents, memory.reads)
+
+        def use(memory: Memory, commands: jax.Array) -> tuple[Memory, jax.Array]:
+            memory = access.aim(access.write(memory, commands) if writes else memory, commands)
+            return memory, ops.read_memory(memory.contents, memory.reads)
+
+        # Redoing a write costs less than storing the several memories that it passes through.
+        use = jax.checkpoint(use, prevent_cse=False)
+        memory, read = use(state.memory, (products[1](output) + bias).reshape(access.heads, -1))
         return State(jnp.concatenate([output, read.ravel()]), cell, memory)
+
+
+def _recurrent(weights: Weights) -> tuple[list[jax.Array], jax.Array]:
+    """The kernels that each step multiplies by, and the bias of the commands."""
+    if weights.commands is None:
+        return [weights.feedback], jnp.zeros(0)
+    return [weights.feedback, weights.commands.kernel], weights.commands.bias

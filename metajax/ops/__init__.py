@@ -24,7 +24,7 @@ from metajax.ops.memory import (
 from metajax.ops.normalization import Statistics, batch_statistics, normalize
 from metajax.ops.pairs import pair_loss, pair_masks, semi_hard_negatives, triplet_loss
 from metajax.ops.pooling import max_pool, relu
-from metajax.ops.recurrence import lstm_step
+from metajax.ops.recurrence import lstm_step, recur
 
 __all__ = [
     "Statistics",
@@ -46,6 +46,7 @@ __all__ = [
     "pair_masks",
     "prototypes",
     "read_memory",
+    "recur",
     "relu",
     "semi_hard_negatives",
     "sharpen",

@@ -1,6 +1,7 @@
 """Addressing, reading and writing an external memory.
 
-A memory is (rows, width). Each head has a weighting over the rows, so weightings are
+A memory is stored as (width, rows), as the long axis vectorises best when it is last. Each head
+ has a weighting over the rows, so weightings are
 (heads, rows), vectors such as keys are (heads, width), and a head's scalars are (heads,).
 """
 
@@ -16,9 +17,9 @@ _EMPTY = 1e-3
 
 def content_weights(memory: jax.Array, keys: jax.Array, strengths: jax.Array) -> jax.Array:
     """A softmax over the rows of `strengths` times each key's cosine with the row."""
-    inverse_lengths = lax.rsqrt(jnp.sum(memory * memory, 1) + _EMPTY**2)
+    inverse_lengths = lax.rsqrt(jnp.sum(memory * memory, 0) + _EMPTY**2)
     scaled = strengths[:, None] * unit_length(keys, _EMPTY)
-    return jax.nn.softmax(scaled @ memory.T * inverse_lengths)
+    return jax.nn.softmax(scaled @ memory * inverse_lengths)
 
 
 def interpolate(weights: jax.Array, others: jax.Array, gates: jax.Array) -> jax.Array:
@@ -40,16 +41,17 @@ def sharpen(weights: jax.Array, powers: jax.Array) -> jax.Array:
 
 def read_memory(memory: jax.Array, weights: jax.Array) -> jax.Array:
     """Each head's weighted sum of the rows."""
-    return weights @ memory
+    return weights @ memory.T
 
 
 def write_memory(
     memory: jax.Array, weights: jax.Array, erase: jax.Array, add: jax.Array
 ) -> jax.Array:
     """Let every head erase, then every head add, in proportion to its weighting."""
-    for weighting, vector in zip(weights, erase, strict=True):
-        memory = memory * (1 - weighting[:, None] * vector)
-    return memory + weights.T @ add
+    # As matrix products, the outer products get derivatives that XLA runs faster than sums.
+    for weighting, vector in zip(weights[:, None], erase[:, None], strict=True):
+        memory = memory * (1 - vector.T @ weighting)
+    return memory + add.T @ weights
 
 
 def least_used(usage: jax.Array, heads: int) -> jax.Array:
@@ -68,4 +70,4 @@ def write_least_used(
     """
     free = least_used(usage, len(add))
     weights = interpolate(last_reads, free, gates)
-    return memory * (1 - free[0])[:, None] + weights.T @ add, weights
+    return memory * (1 - free[0]) + add.T @ weights, weights
