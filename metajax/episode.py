@@ -65,12 +65,19 @@ class Stream:
         y: The target of each step.
         scored: True for the steps whose answers count. None means all.
         ways: The number of classes, if the targets are labels.
+        parts: How many separate streams of equal length these steps are, laid end to end. They
+            share no class and no memory, but an encoder normalises them as one batch.
     """
 
     x: PyTree
     y: jax.Array
     scored: jax.Array | None = None
     ways: int | None = dataclasses.field(default=None, metadata={"static": True})
+    parts: int = dataclasses.field(default=1, metadata={"static": True})
+
+    def by_part(self, steps: jax.Array) -> jax.Array:
+        """An array with a row for each step, as (parts, steps of a part, ...)."""
+        return steps.reshape(self.parts, -1, *steps.shape[1:])
 
 
 class Pairs(NamedTuple):

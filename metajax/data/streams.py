@@ -16,20 +16,32 @@ class Shuffled:
     """Draws an episode, and streams it. `shuffled` makes one."""
 
     episodes: Sampler
+    parts: int = static()
 
     def __call__(self, key: jax.Array) -> Stream:
         episode_key, order_key = jax.random.split(key)
         examples = pooled(self.episodes(episode_key))
         if examples.mask is not None:
             raise MetajaxError("A stream has no padding. Shuffle episodes that have no mask.")
+        ways, left = divmod(examples.require_ways("A stream"), self.parts)
+        if left:
+            raise MetajaxError(
+                f"{examples.ways} ways do not divide among {self.parts} streams. Change either."
+            )
         order = jax.random.permutation(order_key, len(examples.y))
-        x, y = jax.tree.map(lambda a: a[order], (examples.x, examples.y))
-        return Stream(x, y, ways=examples.ways)
+        order = order[jnp.argsort(examples.y[order] // ways, stable=True)]
+        x, y = jax.tree.map(lambda a: a[order], (examples.x, examples.y % ways))
+        return Stream(x, y, ways=ways, parts=self.parts)
 
 
-def shuffled(episodes: Sampler) -> Shuffled:
-    """Stream all the examples of each episode, support and query alike, in a random order."""
-    return Shuffled(as_pytree(episodes))
+def shuffled(episodes: Sampler, parts: int = 1) -> Shuffled:
+    """Stream all the examples of each episode, support and query alike, in a random order.
+
+    With `parts`, the classes are dealt among that many streams, and must be equal in size. Batch
+    norm over one stream's few classes would teach an encoder to lean on their statistics.
+    """
+    require_at_least(1, parts=parts)
+    return Shuffled(as_pytree(episodes), parts)
 
 
 @jax.tree_util.register_dataclass

@@ -95,7 +95,7 @@ def mann(
     def adapt(params: Params, support: Examples, key: jax.Array | None = None) -> Written:
         codes, is_real = draw_codes(support.ways, key), real_rows(support)
         # Samplers list a class at a time, which the network never met in a shuffled stream.
-        order = jnp.lexsort((_sights(support.y, len(codes), is_real), ~is_real))
+        order = jnp.lexsort((_sights(jnp.where(is_real, support.y, -1)), ~is_real))
         x, y, is_real = support.x[order] * is_real[order, None], support.y[order], is_real[order]
         # One more step, with no input, carries the last label.
         inputs = _with_late_labels(
@@ -114,10 +114,10 @@ def mann(
     def trace(params: Params, stream: Stream, key: jax.Array | None = None) -> dict[str, jax.Array]:
         require_kind("mann", stream, Stream)
         targets = draw_codes(stream.ways, key)[stream.y]
-        inputs = _with_late_labels(stream.x, targets)
-        _, logits, heads = network.run(params.weights, network.blank(params.weights), inputs)
-        shares = jax.nn.softmax(by_letter(logits)).reshape(logits.shape)
-        return {"logits": logits, "probabilities": shares, "targets": targets, **heads}
+        inputs = jax.vmap(_with_late_labels)(stream.by_part(stream.x), stream.by_part(targets))
+        traced = network.run_each(params.weights, inputs)
+        shares = jax.nn.softmax(by_letter(traced["logits"])).reshape(targets.shape)
+        return traced | {"probabilities": shares, "targets": targets}
 
     def score(params: Params, episode: Episode | Stream, key: jax.Array | None = None) -> Metrics:
         if not isinstance(episode, Stream):
@@ -127,10 +127,10 @@ def mann(
         losses = -jnp.sum(targets * jax.nn.log_softmax(logits), (1, 2))
         is_right = (logits.argmax(-1) == targets.argmax(-1)).all(1) & ~jnp.isnan(losses)
         scored = jnp.ones(len(losses), bool) if episode.scored is None else episode.scored
-        sights, right = _sights(episode.y, classes, jnp.ones_like(scored)), 1.0 * is_right
+        sights, right = _sights(_own_labels(episode, classes)), 1.0 * is_right
         metrics = {"loss": masked_mean(losses, scored), "accuracy": masked_mean(right, scored)}
         # Some class must come this often, so every stream has all of these sights.
-        for sight in range(1, len(losses) // classes + 1):
+        for sight in range(1, len(losses) // (episode.parts * classes) + 1):
             metrics[f"sight_{sight}"] = masked_mean(right, scored & (sights == sight))
         return metrics
 
@@ -138,7 +138,9 @@ def mann(
         scores = score(params, episode, key)
         metrics = {name: scores[name] for name in ("loss", "accuracy")}
         if matching_weight and isinstance(episode, Stream):
-            metrics["loss"] += matching_weight * _matching_loss(episode)
+            metrics["loss"] += matching_weight * _matching_loss(
+                episode.x, _own_labels(episode, episode.ways or ways)
+            )
         return metrics["loss"], Aux(metrics, None)
 
     def init(key: jax.Array) -> Params:
@@ -154,15 +156,20 @@ def _with_late_labels(x: jax.Array, codes: jax.Array) -> jax.Array:
     return jnp.concatenate([x, jnp.pad(codes[:-1], ((1, 0), (0, 0)))], 1)
 
 
-def _sights(y: jax.Array, ways: int, is_real: jax.Array) -> jax.Array:
-    """How many times each step's class has come, that step included."""
-    members = (y[:, None] == jnp.arange(ways)) & is_real[:, None]
-    return jnp.sum(jnp.cumsum(members, 0) * members, 1)
+def _own_labels(stream: Stream, ways: int) -> jax.Array:
+    """Labels that tell the classes of different parts apart."""
+    return (stream.by_part(stream.y) + ways * jnp.arange(stream.parts)[:, None]).ravel()
 
 
-def _matching_loss(stream: Stream) -> jax.Array:
+def _sights(y: jax.Array) -> jax.Array:
+    """How many times each step's label has come, that step included."""
+    order = jnp.argsort(y, stable=True)
+    return jnp.argsort(order) - jnp.searchsorted(y[order], y) + 1
+
+
+def _matching_loss(embeddings: jax.Array, y: jax.Array) -> jax.Array:
     """Cross-entropy for picking each classmate from among it and the other classes' examples."""
-    same, different = ops.pair_masks(stream.y)
-    scores = 10 * ops.cosine_similarities(stream.x, stream.x)
+    same, different = ops.pair_masks(y)
+    scores = 10 * ops.cosine_similarities(embeddings, embeddings)
     rivals = jnp.sum(jnp.exp(scores) * different, 1, keepdims=True)
     return masked_mean(jnp.log1p(rivals * jnp.exp(-scores)).ravel(), same.ravel())

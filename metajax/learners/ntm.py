@@ -53,9 +53,9 @@ def ntm(
 
     def trace(params: Params, stream: Stream, key: jax.Array | None = None) -> dict[str, jax.Array]:
         require_kind("ntm", stream, Stream)
-        x = checked("inputs", stream.x, inputs)
-        _, logits, heads = network.run(params.weights, network.blank(params.weights), x)
-        return {"logits": logits, "probabilities": jax.nn.sigmoid(logits), **heads}
+        x = stream.by_part(checked("inputs", stream.x, inputs))
+        traced = network.run_each(params.weights, x)
+        return traced | {"probabilities": jax.nn.sigmoid(traced["logits"])}
 
     def score(params: Params, stream: Stream, key: jax.Array | None = None) -> Metrics:
         logits, y = trace(params, stream)["logits"], checked("outputs", stream.y, outputs)
@@ -64,7 +64,7 @@ def ntm(
         is_wrong = ((logits > 0) != (y > 0.5)) | jnp.isnan(logits)
         return {
             "loss": masked_mean(optax.sigmoid_binary_cross_entropy(logits, y), stream.scored),
-            "wrong_bits": jnp.sum(is_wrong.sum(1), dtype=jnp.float32, where=stream.scored),
+            "wrong_bits": jnp.sum(is_wrong.sum(1), where=stream.scored) / stream.parts,
         }
 
     def loss(params: Params, stream: Stream, key: jax.Array) -> tuple[jax.Array, Aux]:

@@ -24,6 +24,8 @@ class Conv4(nnx.Module):
             the convolutions have stride 2 and the last map is averaged, as in the MAML paper's
             Omniglot network.
         image_size: The side of the images, or (height, width). It sizes a pooled network's head.
+        centred_head: Standardise the features by batch norm, and start the head at zero. One
+            gradient step on such a head compares queries with class means, so MAML learns sooner.
     """
 
     def __init__(
@@ -34,6 +36,7 @@ class Conv4(nnx.Module):
         pool: bool = True,
         image_size: int | tuple[int, int] = 28,
         *,
+        centred_head: bool = False,
         rngs: nnx.Rngs,
     ) -> None:
         sides = (image_size, image_size) if isinstance(image_size, int) else image_size
@@ -49,7 +52,13 @@ class Conv4(nnx.Module):
         self.pool, self.channels, self.output_size = pool, channels, outputs or features
         sizes = itertools.pairwise([channels, *widths])
         self.blocks = nnx.List([_Block(before, after, pool, rngs) for before, after in sizes])
-        self.head = None if outputs is None else nnx.Linear(features, outputs, rngs=rngs)
+        start = nnx.initializers.zeros if centred_head else nnx.initializers.lecun_normal()
+        self.head = nnx.Linear(features, outputs, kernel_init=start, rngs=rngs) if outputs else None
+        self.centre = (
+            BatchNorm(features, momentum=0.9, use_bias=False, use_scale=False, rngs=rngs)
+            if centred_head
+            else None
+        )
 
     def __call__(self, x: jax.Array) -> jax.Array:
         shape = x.shape
@@ -67,7 +76,7 @@ class Conv4(nnx.Module):
             raise MetajaxError(
                 f"This Conv-4 was built for another image size. Pass image_size={shape[1:3]}."
             )
-        return self.head(x)
+        return self.head(x if self.centre is None else self.centre(x))
 
 
 class _Block(nnx.Module):

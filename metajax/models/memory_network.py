@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 
 from metajax import ops
 from metajax.errors import require_at_least
@@ -80,6 +81,20 @@ class MemoryNetwork:
         biases = jnp.broadcast_to(bias, (len(x), len(bias)))
         state, (views, heads) = ops.recur(step, kernels, state, (entered, biases, mask))
         return state, weights.exit(views), heads
+
+    def run_each(self, weights: Weights, x: jax.Array) -> dict[str, jax.Array]:
+        """Run each of `x` (streams, steps, inputs) from blank, and join the results end to end.
+
+        They are the "logits", and any "reads" and "writes".
+        """
+
+        def run(x: jax.Array) -> dict[str, jax.Array]:
+            _, outputs, heads = self.run(weights, self.blank(weights), x)
+            return {"logits": outputs, **heads}
+
+        if len(x) == 1:
+            return run(x[0])
+        return {name: lax.collapse(a, 0, 2) for name, a in jax.vmap(run)(x).items()}
 
     def consult(self, weights: Weights, state: State, x: jax.Array) -> jax.Array:
         """The output for each row of `x` if it came next and nothing were written."""

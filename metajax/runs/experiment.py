@@ -1,5 +1,6 @@
 """Builds the data, model, learner and optimiser that a config describes."""
 
+import functools
 import math
 from collections.abc import Callable
 from pathlib import Path
@@ -90,17 +91,13 @@ class Experiment:
     def _sampler(
         self, split: str, task: Task, augmentation: augment.Augmentation | None = None
     ) -> Sampler:
-        shots, queries = (1, task.sights - 1) if task.sights else (task.shots, task.queries)
-        episodes = self.dataset.sampler(
-            split,
-            task.ways,
-            shots,
-            queries,
-            augmentation,
-            families=task.families,
-            length=task.length,
+        draw = functools.partial(
+            self.dataset.sampler, augment=augmentation, families=task.families, length=task.length
         )
-        return data.shuffled(episodes) if task.sights else episodes
+        if task.sights is None:
+            return draw(split, task.ways, task.shots, task.queries)
+        streams = task.train_streams if split == "train" else 1
+        return data.shuffled(draw(split, streams * task.ways, 1, task.sights - 1), streams)
 
     def _training_classes(self) -> data.Classes:
         if not self.dataset.classes:
@@ -147,7 +144,12 @@ class Experiment:
             raise MetajaxError(
                 f"conv4 needs images, unlike {self.dataset.name}. Set model.name=mlp."
             )
-        return models.Conv4(shape[2], network.width, outputs, network.pool, shape[0], rngs=rngs)
+        if network.centred_head and takes_encoder(self.method):
+            raise MetajaxError(
+                f"{self.config.learner['name']} uses no head. Set model.centred_head=false."
+            )
+        sizes = (shape[2], network.width, outputs, network.pool, shape[0])
+        return models.Conv4(*sizes, centred_head=network.centred_head, rngs=rngs)
 
 
 def _augmentation(settings: Augment) -> augment.Augmentation:

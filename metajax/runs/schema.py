@@ -44,6 +44,7 @@ class Task(Section):
     families: Count | None = None
     train_families: Count | None = None
     sights: Annotated[int, Field(ge=2, le=1000)] | None = None
+    train_streams: Count = 1
     length: Count = 20
     batch_size: Count = 64
 
@@ -70,6 +71,7 @@ class Network(Section):
     width: Width | list[Width] = 64
     features: Width | None = None
     pool: bool = True
+    centred_head: bool = False
     depth: Annotated[int, Field(ge=0, le=100)] = 2
 
 

@@ -67,7 +67,9 @@ class Embedder:
 
     def _with_inputs(self, x: Any) -> Sampler:
         source = dataclasses.replace(_source(self._sampler), x=x, rescale=False)
-        return Shuffled(source) if type(self._sampler) is Shuffled else source
+        if type(self._sampler) is Shuffled:
+            return dataclasses.replace(self._sampler, episodes=source)
+        return source
 
 
 def _source(sampler: Sampler) -> Any:
