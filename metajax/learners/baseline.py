@@ -98,4 +98,4 @@ def baseline(
     def predict(params: Params, adapted: Tuned, x: PyTree) -> jax.Array:
         return adapted.head(embed(adapted.weights, adapted.state, x))
 
-    return Learner(frozen.init, adapt, predict, frozen.loss)
+    return Learner(frozen.init, adapt, predict, frozen.loss, splits_rows=frozen.splits_rows)

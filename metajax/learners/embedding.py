@@ -1,6 +1,7 @@
 """Learners that adapt on the embeddings of an encoder, and leave the encoder alone."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import jax
@@ -12,6 +13,7 @@ from metajax.learners.interface import Aux, Frozen, Learner
 from metajax.learners.objectives import Metrics
 from metajax.models.from_nnx import as_model
 from metajax.models.model import Model, Params, extend, separate
+from metajax.models.split_rows import split_rows
 
 
 def on_embeddings(
@@ -26,6 +28,7 @@ def on_embeddings(
         features: The size of an embedding, if `head` depends on it.
     """
     network = as_model(encoder)
+    splits_rows = getattr(network, "splits_rows", False)
 
     def flattened(outputs: jax.Array) -> jax.Array:
         rows = outputs.reshape(len(outputs), -1)
@@ -56,7 +59,8 @@ def on_embeddings(
             states.append(jax.lax.stop_gradient(state))
             return flattened(outputs)
 
-        value, aux = head.loss(added, map_inputs(embed_batch, episode), jax.random.split(key)[1])
+        embed_all = functools.partial(split_rows, embed_batch) if splits_rows else embed_batch
+        value, aux = head.loss(added, map_inputs(embed_all, episode), jax.random.split(key)[1])
         state = extend(Params(None, states[0]), Params(None, aux.state)).state
         return value, Aux(aux.metrics, state)
 
@@ -79,6 +83,7 @@ def on_embeddings(
         score=score,
         frozen=Frozen(embed, score_embedded),
         trace=trace if head.trace else None,
+        splits_rows=splits_rows,
     )
 
 

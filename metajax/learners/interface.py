@@ -46,6 +46,7 @@ class Learner:
         metric: The name of the main metric, where `score` gives it and it is not the usual one.
         frozen: `score` in two parts, if adapting leaves the encoder alone.
         trace: `trace(params, episode, key)` gives named arrays that show the learner at work.
+        splits_rows: Whether `loss` can spread one episode over several devices.
     """
 
     init: Callable[[jax.Array], Params]
@@ -57,6 +58,7 @@ class Learner:
     metric: str | None
     frozen: Frozen | None
     trace: Callable[..., dict[str, jax.Array]] | None
+    splits_rows: bool
 
     def __init__(
         self,
@@ -71,6 +73,7 @@ class Learner:
         metric: str | None = None,
         frozen: Frozen | None = None,
         trace: Callable[..., dict[str, jax.Array]] | None = None,
+        splits_rows: bool = False,
     ) -> None:
         def usual_score(params: Params, episode: Episode, key: jax.Array | None = None) -> Metrics:
             require_kind("This learner", episode, Episode)
@@ -85,7 +88,7 @@ class Learner:
             return metrics["loss"], Aux(metrics, params.state)
 
         functions = (init, adapt, predict, loss or usual_loss, score or usual_score)
-        values = (*functions, transductive, metric, frozen, trace)
+        values = (*functions, transductive, metric, frozen, trace, splits_rows)
         for field, value in zip(dataclasses.fields(self), values, strict=True):
             object.__setattr__(self, field.name, value)
 

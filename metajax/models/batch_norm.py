@@ -11,6 +11,7 @@ import numpy as np
 from flax import nnx
 
 from metajax.errors import MetajaxError
+from metajax.models.split_rows import merged
 from metajax.ops.normalization import Statistics, batch_statistics
 
 _rows: contextvars.ContextVar[jax.Array | None] = contextvars.ContextVar("rows", default=None)
@@ -46,7 +47,8 @@ def layer_statistics(x: jax.Array, feature_axes: Any, mask: jax.Array | None) ->
         rows = rows.reshape(-1, *[1] * (x.ndim - 1))
         mask = rows if mask is None else rows & jnp.asarray(mask, bool)
     features = np.atleast_1d(feature_axes) % x.ndim
-    return batch_statistics(x, mask, [axis for axis in range(x.ndim) if axis not in features])
+    axes = [axis for axis in range(x.ndim) if axis not in features]
+    return merged(batch_statistics(x, mask, axes))
 
 
 def moving_average(stored: Statistics, batch: Statistics, momentum: float) -> Statistics:

@@ -8,6 +8,7 @@ from flax import nnx
 
 from metajax.errors import MetajaxError
 from metajax.models.batch_norm import BatchNorm, counted_rows, moving_average
+from metajax.models.split_rows import merged
 from metajax.ops.blocks import conv_block
 
 _BLOCKS = 4
@@ -27,6 +28,8 @@ class Conv4(nnx.Module):
         centred_head: Standardise the features by batch norm, and start the head at zero. One
             gradient step on such a head compares queries with class means, so MAML learns sooner.
     """
+
+    splits_rows = True
 
     def __init__(
         self,
@@ -98,6 +101,7 @@ class _Block(nnx.Module):
             statistics=norm.stored() if norm.use_running_average else None,
             mask=counted_rows(len(x)),
             epsilon=norm.epsilon,
+            merge=merged,
         )
         if not norm.use_running_average:
             norm.store(moving_average(norm.stored(), used, norm.momentum))

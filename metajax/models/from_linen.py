@@ -15,6 +15,7 @@ from metajax.models.model import (
     FlaxModel,
     Normalization,
     Params,
+    declarations,
     default_normalization,
     mode_arguments,
     separate,
@@ -54,7 +55,7 @@ def from_linen(module: linen.Module, variables: Mapping[str, Any]) -> FlaxModel:
         with counting_rows(mask), linen.intercept_methods(interceptor):
             return module.apply(restore(params), x, rngs=rngs, mutable=list(state), **options)
 
-    return FlaxModel(Params(weights, state), apply, restore)
+    return FlaxModel(Params(weights, state), apply, restore, **declarations(module))
 
 
 def _intercept(

@@ -16,6 +16,7 @@ from metajax.models.model import (
     Model,
     Normalization,
     Params,
+    declarations,
     default_normalization,
     mode_arguments,
     separate,
@@ -61,7 +62,8 @@ def from_nnx(module: nnx.Module) -> FlaxModel:
         changed = nnx.to_pure_dict(nnx.state(copy, nnx.Not(nnx.Any(nnx.Param, nnx.RngState))))
         return outputs, _same_keys(params.state, changed)
 
-    return FlaxModel(Params(nnx.to_pure_dict(weights), nnx.to_pure_dict(state)), apply, rebuild)
+    params = Params(nnx.to_pure_dict(weights), nnx.to_pure_dict(state))
+    return FlaxModel(params, apply, rebuild, **declarations(module))
 
 
 def as_model(model: Model | nnx.Module) -> Model:

@@ -115,9 +115,14 @@ class FlaxModel(Model):
     Attributes:
         restore: Turns trained or adapted parameters back into what Flax expects: a new NNX
             module, or a dictionary of Linen variables.
+        splits_rows: Whether the module has an attribute of this name, by which it promises that
+            rows meet only in its batch-norm layers and that it draws nothing at random.
+        output_size: The module's attribute of this name: the values in one row's output.
     """
 
     restore: Callable[[Any], Any]
+    splits_rows: bool = False
+    output_size: int | None = None
 
     def run(
         self,
@@ -150,3 +155,12 @@ def mode_arguments(call: Callable[..., Any], train: bool) -> dict[str, Any]:
     usual = {"train": train, "training": train, "is_training": train, "deterministic": not train}
     accepted = inspect.signature(call).parameters
     return {name: value for name, value in usual.items() if name in accepted}
+
+
+def declarations(module: Any) -> dict[str, Any]:
+    """What a module says of itself, as fields of `FlaxModel`."""
+    return {
+        name: getattr(module, name)
+        for name in ("splits_rows", "output_size")
+        if hasattr(module, name)
+    }

@@ -1,5 +1,7 @@
 """The block that Conv-4 repeats: convolution, batch norm, ReLU and max-pooling."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -23,20 +25,22 @@ def conv_block(
     statistics: Statistics | None = None,
     mask: jax.Array | None = None,
     epsilon: float = 1e-5,
+    merge: Callable[[Statistics], Statistics] = lambda statistics: statistics,
 ) -> tuple[jax.Array, Statistics]:
     """Halve the size of `x` by a 3x3 convolution, batch norm and ReLU.
 
     With `pool`, a 2x2 max-pool follows; without, the convolution has stride 2. The padding is
     one pixel. Normalises with `statistics`, or else with those of the images where `mask`
-    (batch,) is true. Returns the result and the statistics used.
+    (batch,) is true, which pass through `merge` in case other devices hold more of the batch.
+    Returns the result and the statistics used.
     """
     x = x.astype(jnp.result_type(x, kernel))
     mask = None if mask is None else mask[:, None, None, None]
     is_thin = kernel.shape[:3] == (3, 3, x.shape[-1]) and 9 * x.shape[-1] <= _THIN_PATCH
     if is_thin and x.ndim == 4 and x.dtype.itemsize >= 4 and jax.default_backend() == "cpu":
-        return _thin_block(x, kernel, scale, offset, pool, statistics, mask, epsilon)
+        return _thin_block(x, kernel, scale, offset, pool, statistics, mask, epsilon, merge)
     z = conv(x, kernel, 1 if pool else 2, padding=1)
-    statistics = statistics or batch_statistics(z, mask)
+    statistics = statistics or merge(batch_statistics(z, mask))
     if pool:
         # Normalising keeps or reverses the order in a window, so pool first and do a quarter of it.
         z = max_pool(z, rank_by=z * jnp.sign(scale))
@@ -52,6 +56,7 @@ def _thin_block(
     statistics: Statistics | None,
     mask: jax.Array | None,
     epsilon: float,
+    merge: Callable[[Statistics], Statistics],
 ) -> tuple[jax.Array, Statistics]:
     """Fold the normalisation into the kernel, so that the block is one matrix product.
 
@@ -81,6 +86,8 @@ def _thin_block(
         mean, variance = _product_statistics(patches(padded, (3, 3), (1, 1)), whole, mask)
     else:
         mean, variance = _product_statistics(rows, weights, mask)
+    used = statistics or merge(Statistics(mean + lost, variance))
+    mean, variance = used.mean - lost, used.variance
     gain = scale * lax.rsqrt(variance + epsilon)
     folded, bias = lax.collapse(weights * gain, 1, 3), offset - mean * gain
 
@@ -92,7 +99,7 @@ def _thin_block(
 
     flat = lax.collapse(rows, 0, 3)
     y = map_chunks(activate, flat, row_elements=4 * folded.shape[1]) if pool else activate(flat)
-    return y.reshape(*rows.shape[:3], -1), Statistics(mean + lost, variance)
+    return y.reshape(*rows.shape[:3], -1), used
 
 
 def _tiles(x: jax.Array) -> jax.Array:

@@ -10,6 +10,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from metajax.episode import PyTree
 from metajax.errors import MetajaxError
+from metajax.models.split_rows import ROWS
 
 AXIS = "tasks"
 
@@ -36,9 +37,9 @@ def use_all_cores() -> int:
     return cores or 1
 
 
-def mesh_of(count: int) -> Mesh:
-    """The first `count` local devices, along the task axis."""
-    return Mesh(np.array(jax.local_devices()[:count]), (AXIS,))
+def mesh_of(count: int, split: int = 1) -> Mesh:
+    """The first `count` local devices, in groups of `split` along the task axis."""
+    return Mesh(np.array(jax.local_devices()[:count]).reshape(-1, split), (AXIS, ROWS))
 
 
 def replicate(tree: PyTree, count: int) -> PyTree:

@@ -12,6 +12,7 @@ from jax.experimental import io_callback
 from metajax.episode import PyTree, count_rows
 from metajax.learners.interface import Aux, Learner
 from metajax.models.model import Params
+from metajax.models.split_rows import ROWS
 from metajax.training.devices import AXIS, is_traced, on_one_device, replicate
 from metajax.training.plan import (
     Plan,
@@ -43,7 +44,7 @@ def meta_gradient(
         params, episodes, key = jax.tree.unflatten(structure, shapes)
         tasks = count_rows(episodes)
         one = jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape[1:], a.dtype), episodes)
-        chosen = choose_plan(plan, tasks, loss, params, one, key)
+        chosen = choose_plan(plan, tasks, loss, params, one, key, splits_rows=learner.splits_rows)
 
         def gradient(params: Params, episodes: PyTree, key: jax.Array) -> tuple[PyTree, Aux]:
             inputs = (episodes, jax.random.split(key, tasks))
@@ -83,7 +84,7 @@ def mean_gradient(
         lanes = functools.partial(task_loss, Params(weights, params.state))
         losses, aux = across_lanes(lanes, indices, tasks)
         metrics = {name: jnp.asarray(a, float) for name, a in aux.metrics.items()}
-        shares = (indices < tasks) / tasks
+        shares = (indices < tasks) / (tasks * plan.split)
 
         def weigh(a: jax.Array) -> jax.Array:
             if not _is_averaged(a):
@@ -109,7 +110,7 @@ def mean_gradient(
         zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(one_round, rounds[0]))
         total, _ = lax.scan(accumulate, zeros, rounds)
     if plan.devices > 1:
-        total = jax.tree.map(lambda a: lax.psum(a, AXIS) if _is_averaged(a) else a, total)
+        total = jax.tree.map(lambda a: lax.psum(a, (AXIS, ROWS)) if _is_averaged(a) else a, total)
     grads, aux = total
     return grads, Aux(aux.metrics, jax.tree.map(_changed, params.state, aux.state))
 

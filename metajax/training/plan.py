@@ -16,56 +16,77 @@ from metajax.training.devices import AXIS, mesh_of
 
 # Tasks share a `vmap` on a CPU while their largest arrays together stay in a core's cache.
 _VECTOR_ELEMENTS = 2**16
+# Devices that share an episode meet at every batch norm, which a smaller part would not repay.
+_ELEMENTS_A_PART = 2**17
 # A loop that multiplies a matrix by one vector at a time waits on memory. Lanes share each load.
 _RECURRENT_MATRIX_ELEMENTS, _RECURRENT_WIDTH = 2**12, 16
 
 
 class Plan(NamedTuple):
-    """Each of `devices` works through its share of the tasks, `width` at a time under `vmap`."""
+    """Each of `devices` works through its share of the tasks, `width` at a time under `vmap`.
+
+    With `split`, they work in groups of that many, which divide each episode's rows among them.
+    """
 
     devices: int
     width: int
+    split: int = 1
+
+    @property
+    def groups(self) -> int:
+        return self.devices // self.split
 
 
 PlanChoice = Plan | Literal["auto", "vmap", "sequential"]
 
 
-def choose_plan(choice: PlanChoice, tasks: int, task: Callable[..., Any], *inputs: PyTree) -> Plan:
+def choose_plan(
+    choice: PlanChoice,
+    tasks: int,
+    task: Callable[..., Any],
+    *inputs: PyTree,
+    splits_rows: bool = False,
+) -> Plan:
     """Resolve `choice` for `tasks` calls of the jitted function `task(*inputs)`."""
     require_at_least(1, tasks=tasks)
     available = jax.local_device_count()
+    split = 1
     is_cpu = jax.default_backend() == "cpu"
     if isinstance(choice, Plan):
-        require_at_least(1, devices=choice.devices, width=choice.width)
+        require_at_least(1, **choice._asdict())
+        if choice.devices % choice.split:
+            raise MetajaxError(f"A split of {choice.split} must divide {choice.devices} devices.")
         if choice.devices > available:
             raise MetajaxError(
                 f"The plan asks for {choice.devices} devices, but JAX has {available}. "
                 "Ask for fewer, or call metajax.use_all_cores() first."
             )
-        devices, width = choice
+        groups, width, split = choice.groups, choice.width, choice.split if splits_rows else 1
     elif choice == "vmap" or (choice == "auto" and not is_cpu):
-        devices, width = 1, tasks
+        groups, width = 1, tasks
     elif choice == "sequential":
-        devices, width = available, 1
+        groups, width = available, 1
     elif choice == "auto":
         jaxpr = jax.make_jaxpr(task)(*inputs).jaxpr
-        devices, width = available, max(1, _VECTOR_ELEMENTS // _largest_array(jaxpr))
+        largest = _largest_array(jaxpr)
+        if splits_rows:
+            split = max(1, min(available // tasks, largest // _ELEMENTS_A_PART))
+        groups, width = available // split, max(1, _VECTOR_ELEMENTS // largest)
         if _is_recurrent(jaxpr):
-            width = max(width, _RECURRENT_WIDTH)
-            width = min(width, math.ceil(tasks / available))
+            width = min(max(width, _RECURRENT_WIDTH), math.ceil(tasks / groups))
     else:
         raise unknown_name("plan", choice, ("auto", "vmap", "sequential"))
     # Keep the number of rounds, and shed the devices and lanes that would only run padding.
-    rounds = math.ceil(tasks / (devices * width))
-    devices = math.ceil(tasks / (rounds * width))
-    return Plan(devices, math.ceil(tasks / (rounds * devices)))
+    rounds = math.ceil(tasks / (groups * width))
+    groups = math.ceil(tasks / (rounds * width))
+    return Plan(groups * split, math.ceil(tasks / (rounds * groups)), split)
 
 
 def task_indices(plan: Plan, tasks: int) -> jax.Array:
     """This device's tasks, as (rounds, width). Indices from `tasks` up are padding."""
-    rounds = math.ceil(tasks / (plan.devices * plan.width))
+    rounds = math.ceil(tasks / (plan.groups * plan.width))
     share = jnp.arange(rounds * plan.width).reshape(rounds, plan.width)
-    return share if plan.devices == 1 else share + share.size * lax.axis_index(AXIS)
+    return share if plan.groups == 1 else share + share.size * lax.axis_index(AXIS)
 
 
 def across_lanes(task: Callable[[jax.Array], PyTree], indices: jax.Array, tasks: int) -> PyTree:
@@ -85,7 +106,7 @@ def on_devices(f: Callable[..., PyTree], plan: Plan, *, stack: bool = False) -> 
         return f
     return jax.shard_map(
         f,
-        mesh=mesh_of(plan.devices),
+        mesh=mesh_of(plan.devices, plan.split),
         in_specs=PartitionSpec(),
         out_specs=PartitionSpec(AXIS) if stack else PartitionSpec(),
         check_vma=False,

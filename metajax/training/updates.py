@@ -58,7 +58,7 @@ class Updater:
 
         sampler = as_pytree(sampler)
         example = (sampler, key, params, np.int32(0))
-        self.plan = choose_plan(plan, tasks, task_loss, *example)
+        self.plan = choose_plan(plan, tasks, task_loss, *example, splits_rows=learner.splits_rows)
         names = {"loss", *jax.eval_shape(task_loss, *example)[1].metrics}
 
         def run(
