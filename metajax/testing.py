@@ -21,6 +21,7 @@ def check_learner(
     learner: Learner,
     sampler: Sampler,
     *,
+    test_sampler: Sampler | None = None,
     plans: Sequence[PlanChoice] | None = None,
     tolerance: float = 1e-3,
 ) -> None:
@@ -31,7 +32,7 @@ def check_learner(
     3. Gradients are finite and reach every weight.
     4. `meta_gradient` equals `jax.grad` of `loss` under every plan.
 
-    Where `sampler` gives an `Episode` of `Examples`, also:
+    Where test episodes are `Episode`s of `Examples`, also:
 
     5. `predict` answers each query, and permuting the queries permutes the answers.
     6. A query alone gets the answer that it gets among others, unless the learner is transductive.
@@ -39,13 +40,14 @@ def check_learner(
     8. Another number of ways works, or is refused by a `ValueError` that mentions ways.
 
     Args:
+        test_sampler: Gives the episodes to score, if `loss` takes another kind.
         plans: The plans to try. By default: "vmap", "sequential", and two tasks at a time.
         tolerance: The largest error allowed, relative to the norm of what is compared.
     """
-    check = _Contract(learner, sampler, tolerance)
+    check = _Contract(learner, sampler, test_sampler, tolerance)
     check.shapes()
     check.gradients(("vmap", "sequential", Plan(1, 2)) if plans is None else plans)
-    episode = check.episodes[0]
+    episode = check.tested
     if isinstance(episode, Episode) and isinstance(episode.support, Examples):
         check.predictions(episode)
         check.padding(episode)
@@ -53,11 +55,14 @@ def check_learner(
 
 
 class _Contract:
-    def __init__(self, learner: Learner, sampler: Sampler, tolerance: float) -> None:
+    def __init__(
+        self, learner: Learner, sampler: Sampler, test_sampler: Sampler | None, tolerance: float
+    ) -> None:
         self.learner, self.tolerance, self.key = learner, tolerance, jax.random.key(0)
         self.params = learner.init(self.key)
         sample = jax.jit(lambda key: sampler(key))
         self.episodes = [sample(jax.random.key(index + 1)) for index in range(_TASKS)]
+        self.tested = self.episodes[0] if test_sampler is None else test_sampler(self.key)
         self.score = jax.jit(learner.score)
         self.traces = 0
 
@@ -72,9 +77,9 @@ class _Contract:
         return jax.jit(jax.value_and_grad(loss, has_aux=True))
 
     def shapes(self) -> None:
-        inputs = (self.params, self.episodes[0], self.key)
-        loss, aux = jax.eval_shape(self.learner.loss, *inputs)
-        scalars = [loss, *aux.metrics.values(), *jax.eval_shape(self.score, *inputs).values()]
+        loss, aux = jax.eval_shape(self.learner.loss, self.params, self.episodes[0], self.key)
+        scores = jax.eval_shape(self.score, self.params, self.tested, self.key)
+        scalars = [loss, *aux.metrics.values(), *scores.values()]
         _require(all(a.shape == () for a in scalars), "The loss and all metrics must be scalars.")
         before, after = (jax.tree.map(jnp.shape, state) for state in (self.params.state, aux.state))
         _require(before == after, "aux.state must have the structure and shapes of params.state.")
@@ -117,6 +122,8 @@ class _Contract:
         padded = Episode(*map(_padded, episode))
         score, expected = (self.score(self.params, each, self.key) for each in (padded, episode))
         self._require_close(score, expected, "Masked padding must not change the score.")
+        if episode is not self.episodes[0]:
+            return
         plain = self.gradient(*self.params, episode, self.key)
         # Dropout draws other masks for a longer batch, so only a fixed loss can be compared.
         if plain[0][0] == self.gradient(*self.params, episode, jax.random.key(1))[0][0]:

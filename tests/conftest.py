@@ -8,6 +8,8 @@ import pytest
 
 # More devices than some tests have tasks, and a count that divides few of them.
 jax.config.update("jax_num_cpu_devices", 4)
+# The tests' programs are small and run once, so optimising them would only slow the suite.
+jax.config.update("jax_disable_most_optimizations", True)
 
 hypothesis.settings.register_profile(
     "quick", max_examples=12, deadline=None, derandomize=True, database=None

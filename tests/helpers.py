@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
-from metajax import Episode, Examples
+from metajax import Episode, Examples, Model, Params
 
 
 def flat(tree):
@@ -46,3 +46,23 @@ def noise_sampler(*shape, ways=3):
 def python(*arguments, **options):
     command = [sys.executable, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=240, **options)
+
+
+def identity():
+    """An encoder whose embeddings are its inputs."""
+    return Model({}, lambda params, x, **mode: x)
+
+
+def assert_gradient_matches_differences(learner, episode):
+    """Along one random direction, from a point near the initial weights. Needs float64."""
+    key = jax.random.key(0)
+    weights, state = in_float64(learner.init(key))
+    episode, offset, direction = in_float64(episode), *(random_like(weights, s) for s in (1, 2))
+
+    @jax.jit
+    @jax.value_and_grad
+    def loss(distance):
+        moved = jax.tree.map(lambda w, a, b: w + 0.1 * a + distance * b, weights, offset, direction)
+        return learner.loss(Params(moved, state), episode, key)[0]
+
+    assert_close(loss(0.0)[1], (loss(1e-6)[0] - loss(-1e-6)[0]) / 2e-6, 1e-6)

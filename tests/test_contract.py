@@ -14,11 +14,42 @@ from metajax.runs.methods import METHODS, takes_encoder
 from metajax.testing import check_learner
 
 
-@pytest.mark.parametrize("name", METHODS)
-def test_every_method_that_configs_can_name(name):
-    outputs = None if takes_encoder(METHODS[name]) else 3
-    model = models.Conv4(1, 8, outputs, pool=True, image_size=17, rngs=nnx.Rngs(0))
-    check_learner(METHODS[name](model), data.Glyphs(3, 2, 2, image_size=17))
+def test_maml_and_protonet_on_conv4_under_every_plan():
+    glyphs = data.Glyphs(3, 2, 2, image_size=17)
+    check_learner(metajax.maml(models.Conv4(1, 8, 3, image_size=17, rngs=nnx.Rngs(0))), glyphs)
+    encoder = models.Conv4(1, [8, 4, 6, 8], 5, image_size=17, rngs=nnx.Rngs(0))
+    check_learner(metajax.protonet(encoder), glyphs, plans=["vmap", metajax.Plan(4, 1, split=2)])
+
+
+def batches(key):
+    return noise_sampler(4, ways=5)(key).support
+
+
+STREAMS, MEMORY = data.shuffled(noise_sampler(4)), {"units": 8, "rows": 9, "width": 4, "heads": 2}
+# A method's name, its options, and its training episodes if they are not the usual ones.
+VARIANTS = [
+    ("baseline", {"classes": 5, "layers": 1, "test_steps": 2}, batches),
+    ("baseline", {"classes": 5, "layers": 2, "test_steps": 2}, batches),
+    ("maml", {}, None),
+    ("mann", {"ways": 3, **MEMORY}, None),
+    ("mann", {"labels": "letters", "addressing": "ntm", "matching_weight": 1, **MEMORY}, STREAMS),
+    ("matching", {"full_context": True}, None),
+    ("ntm", {"outputs": 8, **MEMORY}, data.Copies(3, 1)),
+    ("proto-maml", {}, None),
+    ("protonet", {"distance": "mahalanobis"}, None),
+    ("siamese", {}, None),
+    ("triplet", {}, None),
+]
+
+
+@pytest.mark.parametrize(("name", "options", "training"), VARIANTS)
+def test_every_method_that_configs_can_name(name, options, training):
+    assert {name for name, *_ in VARIANTS} == set(METHODS)
+    model = models.MLP(4, (6,), None if takes_encoder(METHODS[name]) else 3, rngs=nnx.Rngs(0))
+    learner = METHODS[name](9 if name == "ntm" else model, **options)
+    tested = noise_sampler(4) if training and name != "ntm" else None
+    sampler = training or noise_sampler(4)
+    check_learner(learner, sampler, test_sampler=tested, plans=[metajax.Plan(2, 2)])
 
 
 def maml(model, **options):

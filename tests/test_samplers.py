@@ -1,6 +1,7 @@
 """Sampling and augmentation."""
 
 import collections
+import dataclasses
 
 import jax
 import jax.numpy as jnp
@@ -88,3 +89,23 @@ def test_any_classes_split_without_overlap(count):
     assert sorted(name for part in parts.values() for name in part) == sorted(names)
     assert min(map(len, parts.values())) >= 5
     assert splits.by_class(names[::-1]) == parts
+
+
+def in_families(families):
+    return dataclasses.replace(numbered([3] * len(families)), families=tuple(families))
+
+
+def test_classes_come_equally_from_large_enough_families():
+    families = np.array(list("abcabcabdaa"))
+    sampler = data.class_sampler(in_families(families), 4, 1, families=2)
+    drawn = jax.jit(jax.vmap(sampler))(jax.random.split(KEY, 100)).support.x
+    drawn = np.asarray(drawn[..., 0], int)
+    assert {"".join(sorted(families[row])) for row in drawn} == {"aabb", "aacc", "bbcc"}
+    assert all(len(set(row)) == 4 for row in drawn) and len(np.unique(drawn)) == 10
+    with pytest.raises(MetajaxError, match="need 1 families of 6 classes"):
+        data.class_sampler(in_families(families), 6, 1, families=1)
+
+
+def test_batches_are_labelled_among_all_the_classes():
+    batch = jax.jit(data.batch_sampler(in_families("abcde"), 50).__call__)(KEY)
+    assert batch.ways == len(np.unique(batch.y)) == 5 and (batch.x[:, 0] == batch.y).all()
