@@ -108,7 +108,9 @@ def pooled(episode: Episode) -> Examples:
     support, query = episode
     is_padded = support.mask is not None or query.mask is not None
     mask = join_rows(real_rows(support), real_rows(query)) if is_padded else None
-    return Examples(*join_rows((support.x, support.y), (query.x, query.y)), mask, support.ways)
+    return Examples(
+        join_rows(support.x, query.x), join_rows(support.y, query.y), mask, support.ways
+    )
 
 
 def map_inputs(f: Callable[[PyTree, jax.Array | None], jax.Array], episode: Any) -> Any:

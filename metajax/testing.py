@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from metajax.data.samplers import sample
 from metajax.episode import Episode, Examples, PyTree, Sampler, count_rows, join_rows, real_rows
 from metajax.learners.interface import Learner
 from metajax.training.meta_gradient import meta_gradient
@@ -60,9 +61,8 @@ class _Contract:
     ) -> None:
         self.learner, self.tolerance, self.key = learner, tolerance, jax.random.key(0)
         self.params = learner.init(self.key)
-        sample = jax.jit(lambda key: sampler(key))
-        self.episodes = [sample(jax.random.key(index + 1)) for index in range(_TASKS)]
-        self.tested = self.episodes[0] if test_sampler is None else test_sampler(self.key)
+        self.episodes = [sample(sampler, jax.random.key(index + 1)) for index in range(_TASKS)]
+        self.tested = self.episodes[0] if test_sampler is None else sample(test_sampler, self.key)
         self.score = jax.jit(learner.score)
         self.traces = 0
 

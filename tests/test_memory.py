@@ -21,6 +21,7 @@ from jax import lax
 
 import metajax
 from metajax import Examples, MetajaxError, Stream, data, ops
+from metajax.data.samplers import sample
 
 KEY = jax.random.key(0)
 # Three rows, stored as columns: (1, 0), (0, 2) and an empty one.
@@ -105,9 +106,7 @@ def test_recur_has_a_plain_scans_derivatives(float64):
 
 @given(st.integers(0, 2**31))
 def test_the_copy_task_repeats_its_vectors_after_the_delimiter(seed):
-    stream = jax.device_get(
-        jax.jit(data.Copies.__call__)(data.Copies(6, 1, 3), jax.random.key(seed))
-    )
+    stream = jax.device_get(sample(data.Copies(6, 1, 3), jax.random.key(seed)))
     (length,) = np.flatnonzero(stream.x[:, 3])
     assert 1 <= length <= 6 and not stream.x[length:, :3].any()
     assert np.flatnonzero(stream.scored).tolist() == list(range(length + 1, 2 * length + 1))

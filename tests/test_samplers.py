@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 
 from metajax import MetajaxError, data
 from metajax.data import augment, splits
-from metajax.data.samplers import distinct_integers
+from metajax.data.draws import distinct_integers
+from metajax.data.samplers import sample
 
 KEY = jax.random.key(0)
 
@@ -107,5 +108,5 @@ def test_classes_come_equally_from_large_enough_families():
 
 
 def test_batches_are_labelled_among_all_the_classes():
-    batch = jax.jit(data.batch_sampler(in_families("abcde"), 50).__call__)(KEY)
+    batch = sample(data.batch_sampler(in_families("abcde"), 50), KEY)
     assert batch.ways == len(np.unique(batch.y)) == 5 and (batch.x[:, 0] == batch.y).all()

@@ -40,7 +40,7 @@ def run(
     results = {"format": 1, "hardware": hardware(), "jax": jax.__version__, "workloads": rows}
     text = json.dumps(results, indent=2)
     write_text(out / "bench.json", text + "\n")
-    rates = {
+    rates: dict[str, dict[str, float]] = {
         name: {g: row[g]["tasks_per_second"] for g in chosen[name].gradients}
         for name, row in rows.items()
     }

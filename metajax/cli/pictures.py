@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 from metajax.cli.plots import plot_sights, save
 from metajax.data import Sinusoids
+from metajax.data.samplers import sample
 from metajax.episode import Episode, Stream
 from metajax.learners.interface import Learner
 from metajax.models.model import Params
@@ -17,6 +18,7 @@ from metajax.runs.experiment import Experiment
 from metajax.training.evaluate import Report
 
 _MOST_CLASSES, _MOST_A_CLASS = 20, 5
+_IN_USE = 0.1
 
 
 def draw_all(
@@ -28,16 +30,16 @@ def draw_all(
         sinusoid_adaptation(learner, params, config.task.shots, folder / "adaptation.png")
         return
     # The main task comes last, so that it is the one drawn of its kind.
-    samplers = map(experiment.test_sampler, reversed(config.tested_tasks().values()))
-    kinds = {type(jax.eval_shape(sampler.__call__, key)): sampler for sampler in samplers}
+    tasks = reversed(config.tested_tasks().values())
+    kinds = {
+        type(drawn): drawn for drawn in (sample(experiment.test_sampler(t), key) for t in tasks)
+    }
     if Episode in kinds:
-        episode = jax.jit(kinds[Episode].__call__)(key)
-        episode_predictions(learner, params, episode, folder / "episode.png")
+        episode_predictions(learner, params, kinds[Episode], folder / "episode.png")
     if Stream in kinds and learner.trace:
-        stream = jax.jit(kinds[Stream].__call__)(key)
-        traced = jax.device_get(jax.jit(learner.trace)(params, stream, key))
+        traced = jax.device_get(jax.jit(learner.trace)(params, kinds[Stream], key))
         if "reads" in traced:
-            memory_use(stream, traced, folder / "memory.png")
+            memory_use(kinds[Stream], traced, folder / "memory.png")
     if reports[""].by_sight():
         figure = Figure(figsize=(5.5, 4), layout="constrained")
         plot_sights(figure.add_subplot(), {config.learner["name"]: reports[""]})
@@ -53,7 +55,7 @@ def episode_predictions(learner: Learner, params: Params, episode: Episode, path
 
     (support, query), shares = jax.device_get((episode, jax.jit(probabilities)(params, episode)))
     columns = min(shares.shape[1], _MOST_CLASSES)
-    shots, queries = (min(np.sum(part.y == 0), _MOST_A_CLASS) for part in (support, query))
+    shots, queries = (min(int(np.sum(part.y == 0)), _MOST_A_CLASS) for part in (support, query))
     figure = Figure(figsize=(max(5, 0.9 * columns), 0.5 + 1.05 * (shots + queries)))
     figure.set_layout_engine("constrained")
     grid = figure.subplots(shots + queries, columns, subplot_kw={"xticks": [], "yticks": []})
@@ -67,8 +69,8 @@ def episode_predictions(learner: Learner, params: Params, episode: Episode, path
             axes.imshow(query.x[row], cmap="gray_r", vmin=0, vmax=1)
             axes.set_title(f"→ {answer + 1}, {shares[row, answer]:.0%}", fontsize=9, color=color)
             axes.spines[:].set(color=color, linewidth=1 if answer == label else 3)
-    for row, axes in enumerate(grid[:, 0]):
-        axes.set_ylabel("support" if row < shots else "query")
+    for axes, part in zip(grid[:, 0], ["support"] * shots + ["query"] * queries, strict=True):
+        axes.set_ylabel(part)
     right = np.sum(shares.argmax(1) == query.y)
     figure.suptitle(f"A test episode: {right} of {len(query.y)} queries right")
     save(figure, path)
@@ -80,10 +82,9 @@ def memory_use(stream: Stream, traced: Mapping[str, np.ndarray], path: Path) -> 
     panels["targets"] = traced.get("targets", stream.y)
     panels["outputs"] = traced["probabilities"]
     weightings = {name: traced[name].sum(1) for name in ("writes", "reads")}
-    # Shifts wrap round the memory, so turn it to keep the rows in use together.
-    use = sum(weightings.values()).max(0)
-    turn = np.argmax(np.roll(use > 0.1, 1) < (use > 0.1)) if use[0] > 0.1 < use[-1] else 0
-    panels |= {name: np.roll(rows, -turn, 1) for name, rows in weightings.items()}
+    is_used = np.maximum(*weightings.values()) > _IN_USE
+    rows = sorted(np.flatnonzero(is_used.any(0)), key=lambda row: is_used[:, row].argmax())
+    panels |= {name: weights[:, rows or slice(None)] for name, weights in weightings.items()}
 
     figure = Figure(figsize=(8, 9), layout="constrained")
     heights = [3 if name in weightings else 1 for name in panels]
@@ -91,7 +92,9 @@ def memory_use(stream: Stream, traced: Mapping[str, np.ndarray], path: Path) -> 
     for axes, (name, values) in zip(column, panels.items(), strict=True):
         image = axes.imshow(values.T, aspect="auto", cmap="Blues", vmin=0, vmax=1)
         image.set_interpolation("nearest")
-        axes.set(ylabel=f"{name}, by row" if name in weightings else name, yticks=[])
+        axes.set(
+            ylabel=f"{name}, by row in order of use" if name in weightings else name, yticks=[]
+        )
     column[-1].set_xlabel("step")
     figure.colorbar(image, ax=column, shrink=0.4)
     save(figure, path)

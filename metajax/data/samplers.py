@@ -14,13 +14,9 @@ from jax import lax
 
 from metajax.data.augment import Augmentation
 from metajax.data.classes import Classes
+from metajax.data.draws import Families, distinct_integers, static
 from metajax.episode import Episode, Examples, PyTree, Sampler, count_rows
 from metajax.errors import MetajaxError, require_at_least
-
-
-def static(**options: Any) -> Any:
-    """A dataclass field that `jit` treats as a constant."""
-    return dataclasses.field(metadata={"static": True}, **options)
 
 
 def as_pytree(sampler: Sampler) -> Sampler:
@@ -29,20 +25,14 @@ def as_pytree(sampler: Sampler) -> Sampler:
     return sampler if is_pytree else jax.tree_util.Partial(sampler)
 
 
-def distinct_integers(key: jax.Array, below: jax.Array | int, count: int) -> jax.Array:
-    """`count` different integers in [0, `below`), with every ordered choice equally likely.
+def sample(sampler: Sampler, key: jax.Array) -> PyTree:
+    """`sampler(key)`, compiled."""
+    return _call(as_pytree(sampler), key)
 
-    Its cost does not grow with `below`, where `jax.random.choice` would sort the whole range.
-    """
-    position = jnp.arange(count)
-    ranks = jax.random.randint(key, (count,), 0, below - position)
 
-    def skip_taken(i: jax.Array, ranks: jax.Array) -> jax.Array:
-        # Each draw is a rank among the values that the draws before it left.
-        taken = count - 1 - i
-        return ranks + ((position > taken) & (ranks >= ranks[taken]))
-
-    return lax.fori_loop(1, count, skip_taken, ranks)
+@jax.jit
+def _call(sampler: Sampler, key: jax.Array) -> PyTree:
+    return sampler(key)
 
 
 def episode_of(x: jax.Array, shots: int) -> Episode:
@@ -78,45 +68,8 @@ class _Stored:
 
 def _stored(classes: Classes) -> tuple[jax.Array, jax.Array, jax.Array, bool]:
     rescale = classes.x.dtype == np.uint8 and classes.x.ndim > 2
-    return *jax.device_put((classes.x, classes.starts, classes.counts)), rescale
-
-
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class Families:
-    """Draws classes from `count` families, equally. `labels` lists them family after family."""
-
-    labels: jax.Array
-    starts: jax.Array
-    sizes: jax.Array
-    count: int = static()
-
-    @classmethod
-    def of(cls, classes: Classes, ways: int, count: int) -> "Families":
-        """Those families of `classes` that have their share of the ways."""
-        require_at_least(1, families=count)
-        if classes.families is None:
-            raise MetajaxError(f"The classes of {classes.title} have no families. Ask for none.")
-        if ways % count:
-            raise MetajaxError(f"{ways} ways do not divide among {count} families. Change either.")
-        members = Classes.from_labels(np.arange(len(classes)), classes.families)
-        is_large = members.counts >= ways // count
-        if is_large.sum() < count:
-            raise MetajaxError(
-                f"{ways} ways need {count} families of {ways // count} classes, but "
-                f"{classes.title} has {is_large.sum()}. Use fewer ways, or change the families."
-            )
-        arrays = (members.x, members.starts[is_large], members.counts[is_large])
-        return cls(*jax.device_put(arrays), count=count)
-
-    def draw(self, key: jax.Array, ways: int) -> jax.Array:
-        def from_family(key: jax.Array, family: jax.Array) -> jax.Array:
-            picks = distinct_integers(key, self.sizes[family], ways // self.count)
-            return self.labels[self.starts[family] + picks]
-
-        keys = jax.random.split(key, self.count + 2)
-        chosen = distinct_integers(keys[0], len(self.sizes), self.count)
-        return jax.random.permutation(keys[1], jax.vmap(from_family)(keys[2:], chosen).ravel())
+    x, starts, counts = jax.device_put((classes.x, classes.starts, classes.counts))
+    return x, starts, counts, rescale
 
 
 @jax.tree_util.register_dataclass
@@ -124,10 +77,10 @@ class Families:
 class ClassSampler(_Stored):
     """Draws classification episodes. `class_sampler` makes one."""
 
-    families: Families | None
     ways: int = static()
     shots: int = static()
     queries: int = static()
+    families: Families | None = None
 
     def __call__(self, key: jax.Array) -> Episode:
         keys = jax.random.split(key, self.ways + 1)
@@ -169,7 +122,7 @@ def class_sampler(
             "Use fewer shots or queries, or add examples."
         )
     related = None if families is None else Families.of(classes, ways, families)
-    return ClassSampler(*_stored(classes), augment, related, ways, shots, queries)
+    return ClassSampler(*_stored(classes), augment, ways, shots, queries, related)
 
 
 @jax.tree_util.register_dataclass

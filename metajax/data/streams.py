@@ -5,7 +5,8 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 
-from metajax.data.samplers import as_pytree, static
+from metajax.data.draws import static
+from metajax.data.samplers import as_pytree
 from metajax.episode import Sampler, Stream, pooled
 from metajax.errors import MetajaxError, require_at_least
 

@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 
 from metajax.data.augment import Augmentation
-from metajax.data.samplers import episode_of, static
+from metajax.data.draws import static
+from metajax.data.samplers import episode_of
 from metajax.episode import Episode, Examples
 
 _STROKES, _DOTS_A_STROKE = 3, 24

@@ -6,7 +6,7 @@ import jax
 import optax
 from flax import nnx
 
-from metajax.episode import Episode, Examples, PyTree
+from metajax.episode import Episode, Examples, PyTree, require_kind
 from metajax.errors import MetajaxError, require_at_least
 from metajax.gradients.inner_loop import Gradient, check_gradient, inner_loop
 from metajax.learners.interface import Aux, Learner
@@ -103,12 +103,14 @@ def maml(
         return answer(adapted, x, None, None)
 
     def loss(params: Params, episode: Episode, key: jax.Array) -> tuple[jax.Array, Aux]:
+        require_kind("maml", episode, Episode)
         support_key, query_key = jax.random.split(key)
         adapted = descend(params, episode.support, inner_steps, support_key)
         metrics = measure_queries(adapted, episode.query, query_key)
         return metrics["loss"], Aux(metrics, params.state)
 
     def score(params: Params, episode: Episode, key: jax.Array | None = None) -> Metrics:
+        require_kind("maml", episode, Episode)
         return measure_queries(adapt(params, episode.support), episode.query, None)
 
     return Learner(

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from flax import nnx
 
 from metajax import ops
-from metajax.data.samplers import distinct_integers
-from metajax.episode import Episode, Examples, Stream, real_rows, require_kind
+from metajax.data.draws import distinct_integers
+from metajax.episode import Episode, Examples, Stream, pooled, real_rows, require_kind
 from metajax.errors import MetajaxError, require_at_least, unknown_name
 from metajax.learners.embedding import count_features, on_embeddings
 from metajax.learners.interface import Aux, Learner
@@ -61,7 +61,7 @@ def mann(
         rows: The rows of the memory.
         width: The values in a row.
         heads: The read heads, and as many write heads.
-        matching_weight: The weight of an extra loss on streams, for matching each embedding to
+        matching_weight: The weight of an extra loss in training, for matching each embedding to
             others of its class. It gets a new encoder past the plateau where training starts.
         features: The size of an embedding, which an encoder of your own needs.
     """
@@ -137,10 +137,8 @@ def mann(
     def loss(params: Params, episode: Episode | Stream, key: jax.Array) -> tuple[jax.Array, Aux]:
         scores = score(params, episode, key)
         metrics = {name: scores[name] for name in ("loss", "accuracy")}
-        if matching_weight and isinstance(episode, Stream):
-            metrics["loss"] += matching_weight * _matching_loss(
-                episode.x, _own_labels(episode, episode.ways or ways)
-            )
+        if matching_weight:
+            metrics["loss"] += matching_weight * _matching_loss(_all_examples(episode, ways))
         return metrics["loss"], Aux(metrics, None)
 
     def init(key: jax.Array) -> Params:
@@ -167,9 +165,15 @@ def _sights(y: jax.Array) -> jax.Array:
     return jnp.argsort(order) - jnp.searchsorted(y[order], y) + 1
 
 
-def _matching_loss(embeddings: jax.Array, y: jax.Array) -> jax.Array:
+def _all_examples(episode: Episode | Stream, ways: int) -> Examples:
+    if isinstance(episode, Stream):
+        return Examples(episode.x, _own_labels(episode, episode.ways or ways))
+    return pooled(episode)
+
+
+def _matching_loss(examples: Examples) -> jax.Array:
     """Cross-entropy for picking each classmate from among it and the other classes' examples."""
-    same, different = ops.pair_masks(y)
-    scores = 10 * ops.cosine_similarities(embeddings, embeddings)
+    same, different = ops.pair_masks(examples.y, examples.mask)
+    scores = 10 * ops.cosine_similarities(examples.x, examples.x)
     rivals = jnp.sum(jnp.exp(scores) * different, 1, keepdims=True)
     return masked_mean(jnp.log1p(rivals * jnp.exp(-scores)).ravel(), same.ravel())

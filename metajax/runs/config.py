@@ -61,20 +61,17 @@ def parse_setting(setting: str) -> tuple[str, Any]:
 
 
 def task_changes(ways: int | None, shots: int | None) -> dict[str, Any]:
-    """The changes that set the task for training and testing alike."""
-    changes: dict[str, Any] = {}
+    """The changes that set one task for training and testing alike."""
+    changes: dict[str, Any] = {} if shots is None else {"task.sights": None}
     for name, count in {"ways": ways, "shots": shots}.items():
         if count is not None:
-            changes |= {f"task.{name}": count, f"task.train_{name}": None}
+            changes |= {f"task.{name}": count, f"task.train_{name}": None, "test.also": []}
     return changes
 
 
 def scoring_changes(episodes: int | None, ways: int | None, shots: int | None) -> dict[str, Any]:
-    """The changes for scoring a trained run. A task that is asked for is the only one scored."""
-    changes = task_changes(ways, shots)
-    changes |= {"test.also": []} if changes else {}
-    changes |= {} if shots is None else {"task.sights": None}
-    return changes | ({} if episodes is None else {"test.episodes": episodes})
+    """The changes for the options of a command that scores trained runs."""
+    return task_changes(ways, shots) | ({} if episodes is None else {"test.episodes": episodes})
 
 
 def data_changes(data: str | None) -> dict[str, Any]:

@@ -7,17 +7,19 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import optax
 from flax import nnx
 
 from metajax import data, models
 from metajax.data import augment
+from metajax.data.samplers import sample
 from metajax.episode import Sampler
 from metajax.errors import MetajaxError
 from metajax.learners.interface import Learner
 from metajax.models.model import Params
-from metajax.runs.methods import METHODS, SUPPLIED, find_method, parameters_of, takes_encoder
-from metajax.runs.schema import Augment, Config, Task, Test, Train
+from metajax.runs.fitting import require_fitting
+from metajax.runs.methods import SUPPLIED, find_method, parameters_of, takes_encoder
+from metajax.runs.recipe import build_augmentation, build_optimizer
+from metajax.runs.schema import Config, Task, Test
 from metajax.training.evaluate import Report, evaluate
 from metajax.training.fit import Result, fit, load_best
 
@@ -29,21 +31,17 @@ class Experiment:
 
     def __init__(self, config: Config) -> None:
         self.config = config
-        self.dataset = data.load(config.data.name, config.data.path, config.data.image_size)
         self.method = find_method(config.learner["name"])
+        require_fitting(config, self.method)
+        self.dataset = data.load(config.data.name, config.data.path, config.data.image_size)
         self.learner = self._learner()
 
     def test_sampler(self, task: Task | None = None, split: str = "test") -> Sampler:
         return self._sampler(split, task or self.config.task)
 
     def train_sampler(self) -> Sampler:
-        task, augmentation = self.config.task, _augmentation(self.config.data.augment)
+        task, augmentation = self.config.task, build_augmentation(self.config.data.augment)
         if "classes" in parameters_of(self.method):
-            if self.config.data.augment.mirror_class:
-                raise MetajaxError(
-                    "Pretraining would give a class and its mirror image one label. "
-                    "Set data.augment.mirror_class=false."
-                )
             return data.batch_sampler(self._training_classes(), task.batch_size, augmentation)
         own = {name: getattr(task, f"train_{name}") for name in _SET_FOR_TRAINING}
         changed = task.model_copy(update={k: v for k, v in own.items() if v is not None})
@@ -56,13 +54,13 @@ class Experiment:
         key = jax.random.key(0)
         params = jax.eval_shape(self.learner.init, key)
         for tested in self.config.tested_tasks().values():
-            episode = jax.eval_shape(self.test_sampler(tested).__call__, key)
+            episode = jax.eval_shape(functools.partial(sample, self.test_sampler(tested)), key)
             jax.eval_shape(self.learner.score, params, episode, key)
 
         return lambda directory, callback: fit(
             self.learner,
             sampler,
-            _optimizer(train),
+            build_optimizer(train),
             train.steps,
             train.tasks,
             jax.random.key(self.config.seed),
@@ -109,17 +107,8 @@ class Experiment:
 
     def _learner(self) -> Learner:
         options, task, dataset = dict(self.config.learner), self.config.task, self.dataset
-        name, parameters = options.pop("name"), parameters_of(self.method)
-        if takes_encoder(self.method) and dataset.is_regression:
-            raise MetajaxError(
-                f"{name} classifies, and {dataset.name} is regression. "
-                "Choose maml, or data with classes."
-            )
-        if (dataset.name == "copy") != (name == "ntm") and name in METHODS:
-            raise MetajaxError(
-                f"{name} cannot learn {dataset.name}: ntm and the copy task need each other. "
-                "Start from the config ntm-copy, or change learner.name or data.name."
-            )
+        del options["name"]
+        parameters = parameters_of(self.method)
         ways = max(task.ways, task.train_ways or 0)
         outputs = {"sinusoid": 1, "copy": data.Copies.bits}.get(dataset.name, ways)
         supplied = {"inputs": math.prod(dataset.shape), "outputs": outputs, "ways": ways}
@@ -144,27 +133,5 @@ class Experiment:
             raise MetajaxError(
                 f"conv4 needs images, unlike {self.dataset.name}. Set model.name=mlp."
             )
-        if network.centred_head and takes_encoder(self.method):
-            raise MetajaxError(
-                f"{self.config.learner['name']} uses no head. Set model.centred_head=false."
-            )
         sizes = (shape[2], network.width, outputs, network.pool, shape[0])
         return models.Conv4(*sizes, centred_head=network.centred_head, rngs=rngs)
-
-
-def _augmentation(settings: Augment) -> augment.Augmentation:
-    warp = (settings.shift, settings.rotate, settings.stretch)
-    steps = [
-        (settings.mirror_class, augment.mirror_class),
-        (settings.flip, augment.flip),
-        (any(warp), augment.affine(*warp)),
-    ]
-    return augment.compose(*(step for is_wanted, step in steps if is_wanted))
-
-
-def _optimizer(train: Train) -> optax.GradientTransformation:
-    warmup = min(train.warmup_steps, train.steps - 1)
-    end = train.learning_rate if train.schedule == "constant" else 0.0
-    rate = optax.warmup_cosine_decay_schedule(0.0, train.learning_rate, warmup, train.steps, end)
-    clip = optax.clip_by_global_norm(train.clip_norm) if train.clip_norm else optax.identity()
-    return optax.chain(clip, optax.adamw(rate, weight_decay=train.weight_decay))

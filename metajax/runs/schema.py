@@ -80,9 +80,11 @@ class Train(Section):
     tasks: Count = 8
     learning_rate: PositiveFloat = 1e-3
     schedule: Literal["constant", "cosine"] = "cosine"
+    halve_every: PositiveInt | None = None
     warmup_steps: NonNegativeInt = 0
     weight_decay: NonNegativeFloat = 0.0
     clip_norm: PositiveFloat | None = None
+    clip_value: PositiveFloat | None = None
     validate_every: PositiveInt | None = None
     validate_episodes: Episodes = 600
     checkpoint_seconds: NonNegativeFloat = 30.0

@@ -50,7 +50,7 @@ class Embedder:
 
         self._compiled = compile_for(on_devices(embed_some, plan, stack=True), plan)
         self._devices, self._source = plan.devices, replicate(source, plan.devices)
-        self._starts = np.arange(0, rows, together * size, np.int32)
+        self._starts = np.arange(0, rows, together * size, dtype=np.int32)
 
     def __call__(self, params: Params) -> Sampler:
         params = replicate(params, self._devices)

@@ -1,0 +1,30 @@
+"""The augmentation and the optimiser that a config describes."""
+
+import jax
+import optax
+
+from metajax.data import augment
+from metajax.runs.schema import Augment, Train
+
+
+def build_augmentation(settings: Augment) -> augment.Augmentation:
+    warp = (settings.shift, settings.rotate, settings.stretch)
+    steps = [
+        (settings.mirror_class, augment.mirror_class),
+        (settings.flip, augment.flip),
+        (any(warp), augment.affine(*warp)),
+    ]
+    return augment.compose(*(step for is_wanted, step in steps if is_wanted))
+
+
+def build_optimizer(train: Train) -> optax.GradientTransformation:
+    warmup = min(train.warmup_steps, train.steps - 1)
+    end = train.learning_rate if train.schedule == "constant" else 0.0
+    curve = optax.warmup_cosine_decay_schedule(0.0, train.learning_rate, warmup, train.steps, end)
+
+    def rate(step: jax.Array) -> jax.Array:
+        return curve(step) * (0.5 ** (step // train.halve_every) if train.halve_every else 1)
+
+    clips = [optax.clip(train.clip_value)] if train.clip_value else []
+    clips += [optax.clip_by_global_norm(train.clip_norm)] if train.clip_norm else []
+    return optax.chain(optax.chain(*clips), optax.adamw(rate, weight_decay=train.weight_decay))
