@@ -52,7 +52,7 @@ def make_problem(workload: Workload) -> Problem:
 
 
 def widened(a: np.ndarray) -> np.ndarray:
-    return a.astype(np.float64 if a.dtype.kind == "f" else np.int64)
+    return a.astype({"f": np.float64, "b": bool}.get(a.dtype.kind, np.int64))
 
 
 def relative_error(ours: Sequence[np.ndarray], reference: Sequence[np.ndarray]) -> float:

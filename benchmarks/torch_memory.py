@@ -35,7 +35,9 @@ def gradient(workload: Memory, weights: Tensors, compiled: bool) -> MetaGradient
         start = torch.eye(heads, rows).to(x).expand(tasks, -1, -1)
         state = [x.new_zeros(tasks, last.shape[1]), x.new_zeros(tasks, workload.units)]
         state += [x.new_zeros(tasks, rows, workload.width), start]
-        state += [x.new_zeros(tasks, rows) if isinstance(workload, Mann) else start]
+        # topk breaks ties in no set order, where metajax takes the first row.
+        usage = 1e-12 * torch.arange(rows).to(x).expand(tasks, -1)
+        state += [usage if isinstance(workload, Mann) else start]
         # A first state that looks like the later ones saves compiling another program.
         state = [a.contiguous().requires_grad_(a.shape != (tasks, rows)) for a in state]
         entered, views = (

@@ -75,6 +75,12 @@ class Stream:
     ways: int | None = dataclasses.field(default=None, metadata={"static": True})
     parts: int = dataclasses.field(default=1, metadata={"static": True})
 
+    def scored_steps(self) -> jax.Array:
+        """`scored`, made explicit."""
+        return (
+            jnp.ones(len(self.y), bool) if self.scored is None else jnp.asarray(self.scored, bool)
+        )
+
     def by_part(self, steps: jax.Array) -> jax.Array:
         """An array with a row for each step, as (parts, steps of a part, ...)."""
         return steps.reshape(self.parts, -1, *steps.shape[1:])

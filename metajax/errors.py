@@ -23,7 +23,9 @@ class Interrupted(KeyboardInterrupt):
 def unknown_name(kind: str, name: object, known: Iterable[str]) -> MetajaxError:
     """An error for a name that is not among `known`, which suggests the nearest."""
     known = sorted(known)
-    nearest = difflib.get_close_matches(str(name).lower(), known, n=1)
+    typed = str(name).lower()
+    completions = [other for other in known if typed and other.startswith(typed)]
+    nearest = difflib.get_close_matches(typed, completions or known, n=1)
     remedy = f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(known)}."
     return MetajaxError(f"Unknown {kind} {name!r}. {remedy}")
 

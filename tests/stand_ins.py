@@ -51,12 +51,12 @@ def cifar(folder):
     return names
 
 
-def mini_imagenet(folder):
+def mini_imagenet(folder, classes=2, each=3):
     (folder / "splits/ravi").mkdir(parents=True)
     (folder / "images").mkdir()
     rng = np.random.default_rng(0)
     for index, split in enumerate(("train", "val", "test")):
-        rows = [(f"n{index}{c}{i:08}.jpg", f"n{index}{c}") for c, i in np.ndindex(2, 3)]
+        rows = [(f"n{index}{c}{i:08}.jpg", f"n{index}{c}") for c, i in np.ndindex(classes, each)]
         lines = ["filename,label", *map(",".join, rows)]
         (folder / f"splits/ravi/{split}.csv").write_text("\n".join(lines))
         for name, _ in rows:

@@ -16,8 +16,12 @@ from helpers import python
 from typer.testing import CliRunner
 
 from metajax.cli import app, process
+from metajax.data.samplers import sample
+from metajax.runs.config import find_config, read_config, shipped_configs
+from metajax.runs.experiment import Experiment
 from metajax.training.checkpoints import Checkpoints
 
+KEY = jax.random.key(0)
 SHORT = ["--steps", "40", "--set", "test.episodes=50", "--set", "train.validate_episodes=20"]
 
 
@@ -81,6 +85,66 @@ def test_a_classifier_is_scored_at_other_ways_or_refuses_them(command, tmp_path)
     assert "6 ways, but the model has 5" in command("evaluate", "run", "--ways", "6", exit_code=1)
 
 
+def settings(*changes):
+    return [word for change in changes for word in ("--set", change)]
+
+
+def is_picture(path):
+    return path.read_bytes().startswith(b"\x89PNG")
+
+
+TINY = [
+    *SHORT,
+    "--data",
+    "glyphs",
+    *settings("model={name: mlp, width: 8, depth: 1}", "train.tasks=1"),
+]
+
+
+def test_compare_pairs_runs_on_the_first_ones_episodes(command, tmp_path):
+    odd = "[b]$\\x$@1"
+    command("train", "protonet-images", *TINY, "--out", "a", *settings("test.also=[{ways: 7}]"))
+    command(
+        "train",
+        "protonet-images",
+        *TINY,
+        "--out",
+        odd,
+        *settings("test.seed=1", "learner.name=proto-maml"),
+    )
+    result = json.loads((tmp_path / "a/result.json").read_text())
+    assert result["metrics"]["accuracy_ways7"] < result["value"]
+    assert result["intervals"]["accuracy"] == result["ci95"]
+
+    names = ["a", odd, f"{odd}@learner.test_steps=0"]
+    first, other, unadapted = json.loads(command("compare", *names, "--json"))["runs"]
+    assert (first["value"], first["difference"]) == (result["value"], None)
+    assert other["difference"] == pytest.approx(other["value"] - first["value"])
+    assert other["difference_ci95"] < np.hypot(first["ci95"], other["ci95"])
+    assert unadapted["value"] != other["value"]
+    # The same run under another name differs by nothing on any episode.
+    assert "+0.00% ± 0.00%" in (table := command("compare", odd, f"./{odd}")) and odd in table
+    assert is_picture(tmp_path / "runs/compare.png") and is_picture(tmp_path / "a/episode.png")
+
+
+@pytest.mark.slow
+def test_mann_reports_sights_and_episodes_with_pictures(command, tmp_path):
+    small = settings("learner={name: mann, units: 8, rows: 9, width: 4}", "task.sights=3")
+    assert "By sight, 1: " in command("train", "mann-omniglot", *TINY, *small, "--out", "run")
+    result = json.loads((tmp_path / "run/result.json").read_text())
+    assert (result["metric"], result["value"]) == ("sight_2", result["metrics"]["sight_2"])
+    assert {"sight_3", "accuracy_shots1"} < set(result["metrics"])
+    assert all(is_picture(tmp_path / f"run/{name}.png") for name in ("episode", "sights", "memory"))
+
+
+@pytest.mark.slow
+def test_the_ntm_learns_to_copy_twice_what_it_trained_on(command, tmp_path):
+    command("train", "ntm-copy", *SHORT, "--steps", "1500", *settings("train.validate_every=1500"))
+    metrics = json.loads((tmp_path / "runs/ntm-copy/result.json").read_text())["metrics"]
+    # Guessing gets 80 and 160 wrong, and the LSTM without its memory about 50 at length 20.
+    assert metrics["wrong_bits"] < 1 and metrics["wrong_bits_length40"] < 40
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -93,14 +157,23 @@ def test_a_classifier_is_scored_at_other_ways_or_refuses_them(command, tmp_path)
         ("train maml-omniglot-5w1s --data nowhere", "does not exist"),
         ("train maml-omniglot-5w1s --data data --ways 9", "needs 9 classes"),
         ("train maml-omniglot-5w1s --data data --shots 2", "has 3 examples"),
+        ("train protonet-images --set task.sights=3", "cannot learn from streams"),
+        ("train ntm-copy --data glyphs", "ntm and the copy task need each other"),
+        ("train baseline-cifar-fs --data glyphs", "pretrains on fixed classes"),
+        ("train protonet-images --set model.width=[8,8]", "one width or four"),
+        ("train protonet-images --set task.families=1", "have no families"),
+        ('train mann-omniglot --data glyphs --set test.also=[{"ways":6}]', "labels name 5"),
         ("evaluate data", "is not a run"),
+        ("compare data", "two or more runs"),
+        ("compare data nowhere", "is not a run"),
+        ("bench ntm-copy --ways 3", "Leave out --ways"),
         ("bench sinus", "Did you mean 'sinusoid'"),
         ("bench --tasks 0", "tasks must be at least 1"),
     ],
 )
 def test_mistakes_get_one_line_and_write_nothing(command, tmp_path, arguments, message):
     before = contents(stand_ins.omniglot(tmp_path / "data"))
-    assert message in command(*arguments.split(), exit_code=1).splitlines()[-1]
+    assert message in command(*arguments.split(" "), exit_code=1).splitlines()[-1]
     assert contents(tmp_path) == before
 
 
@@ -167,3 +240,26 @@ def test_bench_reports_a_users_shape(tmp_path):
         )
         assert figures["compile_seconds"] > 0 and figures["peak_megabytes"] > 0
     assert (tmp_path / "runs/bench.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.fixture(scope="module")
+def mini_imagenet(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("mini")
+    stand_ins.mini_imagenet(folder, classes=30, each=20)
+    return folder
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [name for name in shipped_configs() if "mini-imagenet" in name])
+def test_the_papers_configs_run_on_stand_in_images(name, mini_imagenet):
+    changes = {"data.path": str(mini_imagenet), "train.steps": 1, "train.validate_episodes": 2}
+    experiment = Experiment(read_config(find_config(name), changes))
+    # At full size, check every shape. Running is left to a narrower network on smaller images.
+    episode = sample(experiment.train_sampler(), KEY)
+    params = jax.eval_shape(experiment.learner.init, KEY)
+    assert episode.query.x.shape == (15 * episode.query.ways, 84, 84, 3)
+    assert jax.eval_shape(experiment.learner.loss, params, episode, KEY)[0].shape == ()
+    if name.endswith("1shot"):
+        changes |= {"model.width": 8, "data.image_size": 16}
+        result = Experiment(read_config(find_config(name), changes)).trainer()(None, None)
+        assert 0 <= result.history[-1]["validation_accuracy"] <= 1 < result.history[-1]["loss"]

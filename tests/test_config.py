@@ -13,6 +13,8 @@ from metajax.runs.config import (
     shipped_configs,
     task_changes,
 )
+from metajax.runs.recipe import build_optimizer
+from metajax.runs.schema import Train
 
 
 @pytest.mark.parametrize("name", shipped_configs())
@@ -83,3 +85,14 @@ def test_an_entry_point_adds_a_method(monkeypatch):
     assert methods.resolve_learner({"name": "mine"}) == {"name": "mine", "temperature": 1.0}
     with pytest.raises(MetajaxError, match=r"learner\.temperature should be a valid number"):
         methods.resolve_learner({"name": "mine", "temperature": "hot"})
+
+
+def test_the_rate_halves_and_gradients_are_clipped():
+    train = Train(learning_rate=1, schedule="constant", halve_every=2, clip_value=1)
+    optimizer, steps = build_optimizer(train), []
+    moments = optimizer.init(0.0)
+    # Adam's step is the rate itself while the gradient, once clipped, stays the same.
+    for gradient in (1.0, 5.0, 9.0, 2.0, 3.0):
+        step, moments = optimizer.update(gradient, moments, 0.0)
+        steps.append(-float(step))
+    assert steps == pytest.approx([1, 1, 0.5, 0.5, 0.25], rel=1e-4)

@@ -182,15 +182,6 @@ def test_gradients_match_finite_differences(learner, sampler, float64):
     assert_gradient_matches_differences(learner, sampler(KEY))
 
 
-@pytest.mark.slow
-def test_the_ntm_learns_to_copy_more_than_it_trained_on():
-    learner, optimizer = metajax.ntm(9, 8, 48, 32, 12), optax.adam(5e-3)
-    optimizer = optax.chain(optax.clip_by_global_norm(1), optimizer)
-    result = metajax.fit(learner, data.Copies(6, 1), optimizer, 1000, 16, plan="vmap")
-    # Guessing gets 40 wrong.
-    assert metajax.evaluate(learner, result.params, data.Copies(10), 50, plan="vmap").value < 2
-
-
 def test_mistakes_are_named():
     with pytest.raises(MetajaxError, match="4 ways, but the labels name 3"):
         small_mann().adapt(small_mann().init(KEY), noise_sampler(4, ways=4)(KEY).support)

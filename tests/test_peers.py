@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks import problem, textbook_jax
 from metajax import MetajaxError
-from metajax.runs.workloads import Maml
+from metajax.runs.workloads import Maml, Mann, Metric, Ntm
 
 pytestmark = pytest.mark.slow
 
@@ -37,6 +37,23 @@ def test_pytorch_peers_agree(peer):
 
     with pytest.raises(FirstLap):
         torch_jobs.job(peer, small_problem(), stop)
+
+
+@pytest.mark.parametrize(
+    "workload",
+    [
+        Metric("protonet", 16, 1, 4, 3, 2, 2, tasks=2),
+        Metric("matching", 16, 1, 4, 3, 2, 2, tasks=2),
+        Mann(6, 9, 4, 2, 3, 3, 3, tasks=2),
+        Ntm(6, 9, 4, 2, 3, tasks=2),
+    ],
+)
+def test_pytorch_agrees_on_the_other_learners(workload):
+    pytest.importorskip("torch", reason="needs the benchmarks extra")
+    from benchmarks import torch_jobs
+
+    with pytest.raises(FirstLap):
+        torch_jobs.job("autograd", problem.make_problem(workload), stop)
 
 
 def test_disagreement_stops_a_comparison():

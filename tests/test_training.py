@@ -181,3 +181,12 @@ def test_fixed_episodes_are_scored_once_with_a_known_interval():
     )
     report = metajax.evaluate(learner, None, data.FixedEpisodes(jnp.array([1.0, 0, 1, 1])))
     assert str(report) == "accuracy 75.00% ± 49.00% (4 episodes, non-transductive)"
+
+
+def test_paired_differences_have_students_interval():
+    first, second = (
+        metajax.Report({"accuracy": np.array(scores)}, "non-transductive")
+        for scores in ([0.1, 0.5, 0.9], [0.2, 0.7, 1.2])
+    )
+    difference = second.minus(first)
+    assert (difference.value, difference.ci95) == pytest.approx((0.2, 4.3027 * 0.1 / 3**0.5), 1e-4)

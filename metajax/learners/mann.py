@@ -126,7 +126,7 @@ def mann(
         logits, targets = by_letter(traced["logits"]), by_letter(traced["targets"])
         losses = -jnp.sum(targets * jax.nn.log_softmax(logits), (1, 2))
         is_right = (logits.argmax(-1) == targets.argmax(-1)).all(1) & ~jnp.isnan(losses)
-        scored = jnp.ones(len(losses), bool) if episode.scored is None else episode.scored
+        scored = episode.scored_steps()
         sights, right = _sights(_own_labels(episode, classes)), 1.0 * is_right
         metrics = {"loss": masked_mean(losses, scored), "accuracy": masked_mean(right, scored)}
         # Some class must come this often, so every stream has all of these sights.

@@ -59,12 +59,12 @@ def ntm(
 
     def score(params: Params, stream: Stream, key: jax.Array | None = None) -> Metrics:
         logits, y = trace(params, stream)["logits"], checked("outputs", stream.y, outputs)
-        if stream.scored is not None:
-            y = jnp.where(stream.scored[:, None], y, 0)
+        scored = stream.scored_steps()
+        y = jnp.where(scored[:, None], y, 0)
         is_wrong = ((logits > 0) != (y > 0.5)) | jnp.isnan(logits)
         return {
-            "loss": masked_mean(optax.sigmoid_binary_cross_entropy(logits, y), stream.scored),
-            "wrong_bits": jnp.sum(is_wrong.sum(1), where=stream.scored) / stream.parts,
+            "loss": masked_mean(optax.sigmoid_binary_cross_entropy(logits, y), scored),
+            "wrong_bits": jnp.sum(is_wrong.sum(1), where=scored) / stream.parts,
         }
 
     def loss(params: Params, stream: Stream, key: jax.Array) -> tuple[jax.Array, Aux]:

@@ -25,6 +25,8 @@ def build_optimizer(train: Train) -> optax.GradientTransformation:
     def rate(step: jax.Array) -> jax.Array:
         return curve(step) * (0.5 ** (step // train.halve_every) if train.halve_every else 1)
 
-    clips = [optax.clip(train.clip_value)] if train.clip_value else []
-    clips += [optax.clip_by_global_norm(train.clip_norm)] if train.clip_norm else []
-    return optax.chain(optax.chain(*clips), optax.adamw(rate, weight_decay=train.weight_decay))
+    clip = optax.chain(
+        optax.clip(train.clip_value) if train.clip_value else optax.identity(),
+        optax.clip_by_global_norm(train.clip_norm) if train.clip_norm else optax.identity(),
+    )
+    return optax.chain(clip, optax.adamw(rate, weight_decay=train.weight_decay))

@@ -1,0 +1,16 @@
+# Trains on background alphabets only, and tests on Lake's 20 runs, each within one alphabet.
+# Drawing an episode's classes from a few alphabets supplies negatives as hard as those.
+data:
+  name: omniglot-lake
+  image_size: 32
+  augment: {mirror_class: true, shift: 2, rotate: 10, stretch: 0.1}
+task: {ways: 20, shots: 1, families: 1, train_ways: 60, train_families: 5}
+model: {name: conv4, width: [16, 48, 96, 192], features: 128}
+learner: {name: triplet, margin: 0.2}
+train:
+  steps: 5200
+  tasks: 1
+  learning_rate: 0.004
+  warmup_steps: 100
+  weight_decay: 0.1
+  validate_every: 1300
