@@ -7,6 +7,7 @@ from torch.nn import functional
 
 from benchmarks.torch_maml import MetaGradient, Tensors
 from benchmarks.torch_metric import lstm_step, with_forget_bias
+from metajax.learners.ntm import ADVANCE_BIAS, GATE_BIAS
 from metajax.runs.workloads import Mann, Memory
 
 # Compiling a few steps together spreads the cost of entering compiled code.
@@ -15,14 +16,20 @@ _EMPTY, _DECAY = 1e-3, 0.99
 
 
 def gradient(workload: Memory, weights: Tensors, compiled: bool) -> MetaGradient:
-    entry, entry_bias, *recurrent, last, last_bias = weights
+    entry, entry_bias, feedback, to_commands, command_bias, last, last_bias = weights
     access = _least_used if isinstance(workload, Mann) else _turing
+    # The NTM's fixed biases cost nothing a step once they join the learned ones.
+    fixed, width = torch.zeros_like(command_bias).view(workload.heads, -1), workload.width
+    if not isinstance(workload, Mann):
+        fixed[:, [width + 4, 2 * width + 10]], fixed[:, 2 * width + 8] = GATE_BIAS, ADVANCE_BIAS
 
-    def some_steps(entered: torch.Tensor, *state: torch.Tensor) -> Tensors:
+    def some_steps(entered: torch.Tensor, bias: torch.Tensor, *state: torch.Tensor) -> Tensors:
         (view, cell, *memory), views = state, []
         for inputs in entered:
-            output, cell = lstm_step(torch.addmm(inputs, view, recurrent[0].T), cell)
-            commands = functional.linear(output, *recurrent[1:]).unflatten(1, (workload.heads, -1))
+            output, cell = lstm_step(torch.addmm(inputs, view, feedback.T), cell)
+            commands = functional.linear(output, to_commands, bias).unflatten(
+                1, (workload.heads, -1)
+            )
             memory = access(commands, *memory)
             view = torch.cat([output, (memory[1] @ memory[0]).flatten(1)], 1)
             views.append(view)
@@ -44,8 +51,9 @@ def gradient(workload: Memory, weights: Tensors, compiled: bool) -> MetaGradient
             functional.linear(x.transpose(0, 1), entry, with_forget_bias(entry_bias)),
             [],
         )
+        bias = command_bias + fixed.flatten()
         for part in entered.split(_STEPS_A_PROGRAM if compiled else len(entered)):
-            seen, *state = run(part, *state)
+            seen, *state = run(part, bias, *state)
             views.append(seen)
         return functional.linear(torch.cat(views), last, last_bias).transpose(0, 1)
 

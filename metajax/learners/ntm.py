@@ -12,9 +12,9 @@ from metajax.models.memory_access import TuringAccess
 from metajax.models.memory_network import MemoryNetwork, State
 from metajax.models.model import Params
 
-# Looking up content in an empty memory blurs a head over all the rows, and training then settles
-# for the LSTM alone. So heads start out keeping their place.
-_GATE_BIAS = -3.0
+# Looking up content in an empty memory blurs a head over all the rows, and a write head that
+# stays put overwrites itself. Training then settles for the LSTM alone, so start with a tape.
+GATE_BIAS, ADVANCE_BIAS = -3.0, 2.0
 
 
 def ntm(
@@ -33,7 +33,8 @@ def ntm(
         width: The values in a row.
         heads: The read heads, and as many write heads.
     """
-    network = MemoryNetwork(inputs, outputs, units, TuringAccess(rows, width, heads, _GATE_BIAS))
+    access = TuringAccess(rows, width, heads, GATE_BIAS, ADVANCE_BIAS)
+    network = MemoryNetwork(inputs, outputs, units, access)
 
     def checked(name: str, array: jax.Array, size: int) -> jax.Array:
         if array.shape[1:] != (size,):

@@ -58,9 +58,11 @@ class TuringAccess(Access):
 
     Attributes:
         gate_bias: Added to the gate that chooses content over a head's last location.
+        advance_bias: Added to a write head's preference for moving one row on.
     """
 
     gate_bias: float = 0.0
+    advance_bias: float = 0.0
 
     @property
     def command_size(self) -> int:
@@ -69,24 +71,28 @@ class TuringAccess(Access):
     def write(self, memory: Memory, commands: jax.Array) -> Memory:
         cuts = np.cumsum([self._address_size, self._address_size, self.width])
         _, address, erase, add = jnp.split(commands, cuts, 1)
-        writes = self._address(memory.contents, memory.writes, address)
+        writes = self._address(memory.contents, memory.writes, address, self.advance_bias)
         contents = ops.write_memory(memory.contents, writes, jax.nn.sigmoid(erase), jnp.tanh(add))
         return memory._replace(contents=contents, writes=writes)
 
     def aim(self, memory: Memory, commands: jax.Array) -> Memory:
         address = commands[:, : self._address_size]
-        return memory._replace(reads=self._address(memory.contents, memory.reads, address))
+        return memory._replace(reads=self._address(memory.contents, memory.reads, address, 0.0))
 
     @property
     def _address_size(self) -> int:
         return self.width + 6
 
-    def _address(self, contents: jax.Array, before: jax.Array, commands: jax.Array) -> jax.Array:
+    def _address(
+        self, contents: jax.Array, before: jax.Array, commands: jax.Array, advance: float
+    ) -> jax.Array:
         keys, shifts, scalars = jnp.split(commands, [self.width, self.width + 3], 1)
         strengths, gates, powers = scalars.T
         weights = ops.content_weights(contents, jnp.tanh(keys), jax.nn.softplus(strengths))
         weights = ops.interpolate(weights, before, jax.nn.sigmoid(gates + self.gate_bias))
-        weights = ops.shift_weights(weights, jax.nn.softmax(shifts))
+        weights = ops.shift_weights(
+            weights, jax.nn.softmax(shifts + advance * (jnp.arange(3) == 2))
+        )
         return ops.sharpen(weights, 1 + jax.nn.softplus(powers))
 
 
