@@ -102,7 +102,7 @@ TINY = [
 
 
 def test_compare_pairs_runs_on_the_first_ones_episodes(command, tmp_path):
-    odd = "[b]$\\x$@1"
+    odd = "$_$ *?@1"
     command("train", "protonet-images", *TINY, "--out", "a", *settings("test.also=[{ways: 7}]"))
     command(
         "train",
@@ -163,6 +163,7 @@ def test_the_ntm_learns_to_copy_twice_what_it_trained_on(command, tmp_path):
         ("train protonet-images --set model.width=[8,8]", "one width or four"),
         ("train protonet-images --set task.families=1", "have no families"),
         ('train mann-omniglot --data glyphs --set test.also=[{"ways":6}]', "labels name 5"),
+        ("train --out runs/[v2]", "has a [ or a backslash"),
         ("evaluate data", "is not a run"),
         ("compare data", "two or more runs"),
         ("compare data nowhere", "is not a run"),

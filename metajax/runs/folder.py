@@ -18,7 +18,7 @@ from metajax.errors import MetajaxError
 from metajax.runs.config import flatten, read_config
 from metajax.runs.schema import Config, Task
 from metajax.storage import write_text
-from metajax.training.checkpoints import latest_step
+from metajax.training.checkpoints import latest_step, require_storable
 from metajax.training.evaluate import Report, interval
 
 FORMAT = 1
@@ -51,6 +51,7 @@ class RunFolder:
     @contextlib.contextmanager
     def training(self, config: Config) -> Iterator[int]:
         """Hold the folder for training under `config`, and yield the step to go on from."""
+        require_storable(self.path)
         is_used = self.path.is_file() or any(self.path.glob("[!.]*"))
         if is_used and not self._versions.is_file():
             raise MetajaxError(f"{self.path} holds other files. Choose a new folder with --out.")

@@ -22,6 +22,7 @@ class Checkpoints:
 
         self._args = orbax.args
         self._path = directory.resolve() / "checkpoints"
+        require_storable(directory)
         if read_only:
             options = orbax.CheckpointManagerOptions(read_only=True, create=False)
         else:
@@ -81,6 +82,16 @@ class Checkpoints:
                     f"{found.get(name, 'absent')} there and {expected.get(name, 'absent')} here. "
                     "Resume with the original one, or train into a new directory."
                 )
+
+
+def require_storable(directory: Path) -> None:
+    """Refuse a path that Orbax would read as a pattern or as another path, and lose arrays to."""
+    path = directory.resolve()
+    if any(mark in part for mark in "[\\" for part in path.parts[1:]):
+        raise MetajaxError(
+            f"Checkpoints cannot be kept in {path}, as it has a [ or a backslash in a name. "
+            "Use a folder whose path has neither."
+        )
 
 
 def latest_step(directory: Path) -> int | None:
