@@ -32,7 +32,7 @@ def showing_progress(
         if step > origin[0]:
             rate = (step - origin[0]) / (now - origin[1])
             left = datetime.timedelta(seconds=round((steps - step) / rate))
-            parts += [f"{rate * tasks:,.0f} tasks/s", f"{left} left"]
+            parts += [f"{rate * tasks:,.1f} tasks/s", f"{left} left"]
         main = next(name for name in ("accuracy", "wrong_bits", "loss") if name in metrics)
         parts.append(f"{main} {metrics[main]:.4g}")
         bar.update(row, completed=step, description="  ".join(parts))

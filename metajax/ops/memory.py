@@ -1,8 +1,8 @@
 """Addressing, reading and writing an external memory.
 
 A memory is stored as (width, rows), as the long axis vectorises best when it is last. Each head
- has a weighting over the rows, so weightings are
-(heads, rows), vectors such as keys are (heads, width), and a head's scalars are (heads,).
+has a weighting over the rows, so weightings are (heads, rows), vectors such as keys are
+(heads, width), and a head's scalars are (heads,).
 """
 
 import jax
