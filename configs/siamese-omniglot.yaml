@@ -6,11 +6,11 @@ data:
   augment: {mirror_class: true, shift: 2, rotate: 10, stretch: 0.1}
 task: {ways: 20, shots: 1, families: 1, train_ways: 36, train_families: 3}
 model: {name: conv4, width: [16, 48, 96, 192], features: 128}
-learner: {name: siamese, head: l1}
+learner: {name: siamese, head: l1, unlike_weight: 10}
 train:
-  steps: 9000
+  steps: 7000
   tasks: 1
   learning_rate: 0.004
   warmup_steps: 100
   weight_decay: 0.1
-  validate_every: 2250
+  validate_every: 1750

@@ -109,6 +109,14 @@ def test_like_and_unlike_pairs_count_for_half_each():
     assert loss == pytest.approx(np.log(2) / 2)
 
 
+@pytest.mark.parametrize("weight", [0.5, 1, 10])
+def test_weighing_unlike_pairs_leaves_the_best_log_odds_alone(weight):
+    # The first logit covers 3/4 of the like pairs and 1/4 of the unlike ones, so its odds are 3.
+    same, kinds = jnp.arange(8) < 4, jnp.array([0, 0, 0, 1, 0, 1, 1, 1])
+    slopes = jax.grad(lambda logits: ops.pair_loss(logits[kinds], same, ~same, weight))
+    np.testing.assert_allclose(slopes(jnp.log(jnp.array([3, 1 / 3]))), 0, atol=1e-6)
+
+
 @given(st.integers(0, 2**31), st.floats(0.1, 3))
 def test_triplet_loss_equals_brute_force_mining(seed, margin):
     rng = np.random.default_rng(seed)

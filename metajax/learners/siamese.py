@@ -1,6 +1,7 @@
 """Siamese networks (Koch, Zemel and Salakhutdinov, 2015)."""
 
 import dataclasses
+import math
 from typing import Literal, get_args
 
 import jax
@@ -9,7 +10,7 @@ from flax import nnx
 
 from metajax import ops
 from metajax.episode import Episode, Examples, Pairs, pooled, require_kind
-from metajax.errors import unknown_name
+from metajax.errors import MetajaxError, unknown_name
 from metajax.learners import similarity
 from metajax.learners.embedding import count_features, on_embeddings
 from metajax.learners.interface import Aux, Learner
@@ -23,20 +24,28 @@ _FIRST_OFFSET = {"l1": 5.0, "cosine": -5.0}
 
 
 def siamese(
-    encoder: Model | nnx.Module, head: Head = "l1", *, features: int | None = None
+    encoder: Model | nnx.Module,
+    head: Head = "l1",
+    unlike_weight: float = 1.0,
+    *,
+    features: int | None = None,
 ) -> Learner:
     """Learn whether two inputs share a class, and classify by the most similar support example.
 
-    It trains on `Pairs`, or on every pair within an `Episode`. Like and unlike pairs each make
-    half of the loss. `predict` gives each class's best log-odds of being the same.
+    It trains on `Pairs`, or on every pair within an `Episode`. `predict` gives each class's
+    best log-odds of being the same.
 
     Args:
         encoder: An NNX module or a `Model`. Its output for each example is flattened.
         head: "l1" learns a weight for each feature's absolute difference. "cosine" learns a scale.
+        unlike_weight: How much the unlike pairs together weigh in the loss, against the like.
+            Raise it to classify among many ways, where most rivals are unlike.
         features: The size of an embedding. "l1" needs it of an encoder of your own.
     """
     if head not in get_args(Head):
         raise unknown_name("head", head, get_args(Head))
+    if not 0 < unlike_weight < math.inf:
+        raise MetajaxError(f"unlike_weight must be a number above 0, not {unlike_weight}.")
     if head == "l1":
         features = count_features(encoder, features, "The L1 head")
         measure = similarity.weighted_l1(features)
@@ -59,11 +68,11 @@ def siamese(
         if isinstance(episode, Pairs):
             one = jax.vmap(lambda first, second: log_odds(params, first[None], second[None])[0, 0])
             logits, same = one(episode.first, episode.second), jnp.asarray(episode.same, bool)
-            loss, is_right = ops.pair_loss(logits, same, ~same), (logits > 0) == same
+            loss, is_right = ops.pair_loss(logits, same, ~same, unlike_weight), (logits > 0) == same
             return {"loss": loss, "accuracy": jnp.mean(is_right & ~jnp.isnan(logits))}
         both = pooled(episode)
         masks = ops.pair_masks(both.y, both.mask)
-        loss = ops.pair_loss(log_odds(params, both.x, both.x), *masks)
+        loss = ops.pair_loss(log_odds(params, both.x, both.x), *masks, unlike_weight)
         return classifier.score(params, episode) | {"loss": loss}
 
     def loss(params: Params, episode: Episode | Pairs, key: jax.Array) -> tuple[jax.Array, Aux]:

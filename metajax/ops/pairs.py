@@ -15,9 +15,19 @@ def pair_masks(labels: jax.Array, mask: jax.Array | None = None) -> tuple[jax.Ar
     return is_pair & is_same, is_pair & ~is_same
 
 
-def pair_loss(logits: jax.Array, same: jax.Array, different: jax.Array) -> jax.Array:
-    """Binary cross-entropy, in which the `same` and the `different` pairs count for half each."""
-    return (_mean(jax.nn.softplus(-logits), same) + _mean(jax.nn.softplus(logits), different)) / 2
+def pair_loss(
+    logits: jax.Array, same: jax.Array, different: jax.Array, unlike_weight: float = 1.0
+) -> jax.Array:
+    """Binary cross-entropy, in which the `different` pairs weigh `unlike_weight` times the `same`.
+
+    Whatever the weight, the best `logits` are the log-odds for an even mix of the two.
+    """
+    shifted = logits - jnp.log(unlike_weight)
+    like, unlike = (
+        _mean(jax.nn.softplus(-shifted), same),
+        _mean(jax.nn.softplus(shifted), different),
+    )
+    return (like + unlike_weight * unlike) / (1 + unlike_weight)
 
 
 def semi_hard_negatives(distances: jax.Array, different: jax.Array) -> jax.Array:
