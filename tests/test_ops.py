@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from jax import lax
 
 from metajax import MetajaxError, ops
-from metajax.ops import chunks
+from metajax.ops import chunks, convolution, winograd
+from metajax.ops.winograd import best_tiling
 
 
 def textbook_conv(x, kernel, strides, padding):
@@ -90,6 +91,33 @@ def test_conv_in_chunks_with_rows_left_over(float64, monkeypatch, strides):
         lambda x, kernel: textbook_conv(x, kernel, strides, "SAME"),
         *normal((11, 5, 5, 8), (3, 3, 8, 8)),
     )
+
+
+@pytest.mark.parametrize(
+    ("size", "window", "padding"),
+    [((13, 11), (3, 3), "SAME"), ((9, 14), (5, 2), ((4, 0), (2, 3))), ((1, 40), (1, 4), "VALID")],
+)
+def test_winograd_equals_lax(float64, monkeypatch, size, window, padding):
+    monkeypatch.setattr(chunks, "CACHE_ELEMENTS", 3 * 20_000)
+    monkeypatch.setattr(winograd, "_WORTHWHILE", 2)
+    tilings = []
+    monkeypatch.setattr(
+        convolution, "best_tiling", lambda *a: tilings.append(best_tiling(*a)) or tilings[-1]
+    )
+    x, kernel = normal((5, *size, 48), (*window, 48, 40))
+    assert_same_to_second_order(
+        lambda x, kernel: ops.conv(x, kernel, 1, padding),
+        lambda x, kernel: textbook_conv(x, kernel, (1, 1), padding),
+        *(x, kernel / 20),
+    )
+    assert tilings and all(tilings)
+
+
+def test_winograd_keeps_five_digits_in_float32():
+    x, kernel = (np.float32(a) for a in normal((4, 24, 24, 32), (3, 3, 32, 32)))
+    single = jax.jit(ops.conv)(x, kernel)
+    with jax.enable_x64():
+        assert_close(single, textbook_conv(np.float64(x), np.float64(kernel), (1, 1), "SAME"), 5e-6)
 
 
 @pytest.mark.parametrize("axes", [(0, 0), (0, None), (None, 1)])

@@ -7,8 +7,10 @@ import jax.numpy as jnp
 from jax import lax
 
 from metajax.ops.chunks import map_chunks
-from metajax.ops.convolution import conv, pad_images, patches
+from metajax.ops.convolution import conv
+from metajax.ops.geometry import pad_images
 from metajax.ops.normalization import Statistics, batch_statistics, normalize
+from metajax.ops.patches import patches
 from metajax.ops.pooling import max_pool, relu
 
 # With few input channels, the moments of the patches cost less than a pass over the output.
