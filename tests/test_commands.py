@@ -138,8 +138,10 @@ def test_mann_reports_sights_and_episodes_with_pictures(command, tmp_path):
 
 
 @pytest.mark.slow
-def test_the_ntm_learns_to_copy_twice_what_it_trained_on(command, tmp_path):
-    command("train", "ntm-copy", *SHORT, "--steps", "1500", *settings("train.validate_every=1500"))
+def test_the_ntm_learns_to_copy_twice_what_it_trained_on(tmp_path):
+    # Its own process has the compiler's optimisations, which this much training repays.
+    options = [*SHORT, "--steps", "1500", *settings("train.validate_every=1500")]
+    python("-m", "metajax.train", "ntm-copy", *options, cwd=tmp_path, check=True)
     metrics = json.loads((tmp_path / "runs/ntm-copy/result.json").read_text())["metrics"]
     # Guessing gets 80 and 160 wrong, and the LSTM without its memory about 50 at length 20.
     assert metrics["wrong_bits"] < 1 and metrics["wrong_bits_length40"] < 40

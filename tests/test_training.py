@@ -180,7 +180,8 @@ def test_fixed_episodes_are_scored_once_with_a_known_interval():
         None, None, None, score=lambda params, episode, key: {"accuracy": episode}
     )
     report = metajax.evaluate(learner, None, data.FixedEpisodes(jnp.array([1.0, 0, 1, 1])))
-    assert str(report) == "accuracy 75.00% ± 49.00% (4 episodes, non-transductive)"
+    # The standard error is 0.25, and Student's t on 3 degrees of freedom is 3.182.
+    assert str(report) == "accuracy 75.00% ± 79.56% (4 episodes, non-transductive)"
 
 
 def test_paired_differences_have_students_interval():
