@@ -66,3 +66,31 @@ def assert_gradient_matches_differences(learner, episode):
         return learner.loss(Params(moved, state), episode, key)[0]
 
     assert_close(loss(0.0)[1], (loss(1e-6)[0] - loss(-1e-6)[0]) / 2e-6, 1e-6)
+
+
+def to_second_order(f, *arguments):
+    """The value, the gradient, and a Hessian product by both forward and reverse mode."""
+    direction = random_like(arguments)
+
+    def scalar(arguments):
+        return sum(jnp.sin(leaf).sum() for leaf in jax.tree.leaves(f(*arguments)))
+
+    def everything(arguments):
+        gradient, backward = jax.vjp(jax.grad(scalar), arguments)
+        forward = jax.jvp(jax.grad(scalar), (arguments,), (direction,))[1]
+        return f(*arguments), gradient, forward, backward(direction)
+
+    return jax.jit(everything)(arguments)
+
+
+def assert_same_to_second_order(tuned, textbook, *arguments):
+    pairs = zip(
+        to_second_order(tuned, *arguments), to_second_order(textbook, *arguments), strict=True
+    )
+    for actual, expected in pairs:
+        assert_close(actual, expected, 1e-10)
+
+
+def normal(*shapes):
+    rng = np.random.default_rng(0)
+    return [jnp.asarray(rng.standard_normal(shape)) for shape in shapes]

@@ -63,19 +63,13 @@ def test_stock_batch_norm_is_accurate_on_a_large_mean():
     assert model.apply(model.params, x, train=True, key=KEY, mask=None)[0].tolist() == [[-1], [1]]
 
 
-@pytest.mark.parametrize(
-    "options",
-    [
-        {"kernel_size": (5, 2), "strides": (2, 1), "padding": "CIRCULAR"},
-        {"kernel_size": (3, 3), "kernel_dilation": 2},
-        {"kernel_size": (3, 3), "feature_group_count": 2},
-        {"kernel_size": (3,)},
-    ],
-)
-def test_stock_convolutions_keep_their_outputs(options):
-    module, x = nnx.Conv(4, 8, **options, rngs=nnx.Rngs(0)), jax.random.normal(KEY, (2, 7, 7, 4))
+def test_resnet12_has_the_usual_size_and_keeps_its_outputs_on_the_fast_path():
+    usual = nnx.eval_shape(lambda: models.ResNet12(3, [64, 160, 320, 640], rngs=nnx.Rngs(0)))
+    assert sum(a.size for a in jax.tree.leaves(nnx.state(usual, nnx.Param))) == 12_424_320
+    module, x = models.ResNet12(3, 2, 5, rngs=nnx.Rngs(0)), jax.random.normal(KEY, (4, 17, 16, 3))
     model = metajax.from_nnx(module)
-    assert_close(model.apply(model.params, x, train=False, key=None, mask=None)[0], module(x), 1e-5)
+    outputs, _ = jax.jit(lambda x: model.run(model.initial, x, normalization="batch"))(x)
+    assert_close(outputs, nnx.jit(lambda module: module(x))(module), 1e-4)
 
 
 @pytest.mark.parametrize(

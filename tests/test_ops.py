@@ -1,12 +1,10 @@
 """The tuned operations against textbook ones, to second order, in float64."""
 
-import functools
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import assert_close, random_like
+from helpers import assert_close, assert_same_to_second_order, normal
 from hypothesis import example, given
 from hypothesis import strategies as st
 from jax import lax
@@ -24,42 +22,6 @@ def textbook_conv(x, kernel, strides, padding):
 def textbook_pool(x, size=2):
     window = (1, size, size, 1)
     return lax.reduce_window(x, -np.inf, lax.max, window, window, "VALID")
-
-
-def textbook_block(x, kernel, scale, offset, *, pool, mask=None, statistics=None):
-    z = textbook_conv(x, kernel, (1, 1) if pool else (2, 2), [(1, 1)] * 2)
-    counted = z if mask is None else z[np.flatnonzero(mask)]
-    mean, variance = statistics or (counted.mean((0, 1, 2)), counted.var((0, 1, 2)))
-    y = jax.nn.relu((z - mean) / jnp.sqrt(variance + 1e-5) * scale + offset)
-    return textbook_pool(y) if pool else y, (mean, variance)
-
-
-def to_second_order(f, *arguments):
-    """The value, the gradient, and a Hessian product by both forward and reverse mode."""
-    direction = random_like(arguments)
-
-    def scalar(arguments):
-        return sum(jnp.sin(leaf).sum() for leaf in jax.tree.leaves(f(*arguments)))
-
-    def everything(arguments):
-        gradient, backward = jax.vjp(jax.grad(scalar), arguments)
-        forward = jax.jvp(jax.grad(scalar), (arguments,), (direction,))[1]
-        return f(*arguments), gradient, forward, backward(direction)
-
-    return jax.jit(everything)(arguments)
-
-
-def assert_same_to_second_order(tuned, textbook, *arguments):
-    pairs = zip(
-        to_second_order(tuned, *arguments), to_second_order(textbook, *arguments), strict=True
-    )
-    for actual, expected in pairs:
-        assert_close(actual, expected, 1e-10)
-
-
-def normal(*shapes):
-    rng = np.random.default_rng(0)
-    return [jnp.asarray(rng.standard_normal(shape)) for shape in shapes]
 
 
 small = st.integers(1, 3)
@@ -120,8 +82,9 @@ def test_winograd_keeps_five_digits_in_float32():
         assert_close(single, textbook_conv(np.float64(x), np.float64(kernel), (1, 1), "SAME"), 5e-6)
 
 
-@pytest.mark.parametrize("axes", [(0, 0), (0, None), (None, 1)])
-def test_conv_and_pool_under_vmap(float64, axes):
+@pytest.mark.parametrize(("axes", "few"), [((0, 0), 10**6), ((0, None), 0), ((None, 1), 10**6)])
+def test_conv_and_pool_under_vmap(float64, monkeypatch, axes, few):
+    monkeypatch.setattr(convolution, "_FEW_PATCH_ELEMENTS", few)
     x, kernels = normal((3, 2, 5, 5, 8), (3, 3, 3, 8, 8))
     assert_same_to_second_order(
         jax.vmap(lambda x, k: ops.max_pool(ops.conv(x, k)), axes),
@@ -143,64 +106,6 @@ def test_selections_keep_nan_and_ignore_minus_infinity():
     windows = jnp.array([[-np.inf, -2, -np.inf, -3], [0, np.nan, 5, 1]]).reshape(2, 2, 2, 1)
     np.testing.assert_array_equal(ops.max_pool(windows).ravel(), [-2, np.nan])
     np.testing.assert_array_equal(ops.relu(jnp.array([-np.inf, np.nan, 2])), [0, np.nan, 2])
-
-
-@pytest.mark.parametrize(
-    ("pool", "channels", "size", "mask"),
-    [
-        (True, 1, (6, 8), None),
-        (True, 3, (7, 5), [True, False, True]),
-        (True, 3, (4, 4), [False, True, True]),
-        (True, 8, (7, 6), [True, False, True]),
-        (False, 1, (7, 6), [True, True, False]),
-        (False, 8, (5, 8), None),
-    ],
-)
-def test_block_equals_textbook_with_negative_and_zero_scales(float64, pool, channels, size, mask):
-    x, kernel = normal((3, *size, channels), (3, 3, channels, 8))
-    scale = jnp.array([1.5, -1.0, 0.0, 0.0, 0.3, -0.2, 1.0, 2.0])
-    offset = jnp.array([0.1, 0.2, 0.5, -0.5, 0.0, 1.0, -0.3, 0.0])
-    options = {"pool": pool, "mask": None if mask is None else np.array(mask)}
-    assert_same_to_second_order(
-        functools.partial(ops.conv_block, **options),
-        functools.partial(textbook_block, **options),
-        *(x, kernel, scale, offset),
-    )
-
-
-@pytest.mark.parametrize("channels", [1, 8])
-def test_block_with_given_statistics_and_tied_maxima(float64, monkeypatch, channels):
-    monkeypatch.setattr(chunks, "CACHE_ELEMENTS", 1000)
-    kernel, scale, offset, mean = normal((3, 3, channels, 8), 8, 8, 8)
-    blank = jnp.zeros((3, 9, 8, channels)).at[:, 2, 3].set(1)
-
-    def given_statistics(block):
-        def run(x, kernel, scale, offset, mean):
-            statistics = ops.Statistics(mean, mean**2 + 1)
-            return block(x, kernel, scale, offset, pool=True, statistics=statistics)
-
-        return run
-
-    blocks = map(given_statistics, (ops.conv_block, textbook_block))
-    assert_same_to_second_order(*blocks, blank, kernel, scale, offset, mean)
-
-
-@pytest.mark.parametrize("pool", [True, False])
-@pytest.mark.parametrize("channels", [3, 8])
-@pytest.mark.parametrize("pixels", ["raw", "constant", "constant, one tap"])
-def test_float32_block_is_accurate_on_raw_pixels(pool, channels, pixels):
-    rng = np.random.default_rng(0)
-    x = 255.0 - (pixels == "raw") * rng.integers(0, 20, (4, 28, 28, channels))
-    kernel = rng.standard_normal((3, 3, channels, 8)) / 5
-    if "one tap" in pixels:
-        kernel = np.zeros_like(kernel)
-        kernel[1, 1, 0] = 0.5
-    arguments = (x, kernel, np.ones(8), np.full(8, 0.5))
-    y, statistics = jax.jit(functools.partial(ops.conv_block, pool=pool))(*arguments)
-    with jax.enable_x64():
-        expected, expected_statistics = jax.device_get(textbook_block(*arguments, pool=pool))
-    np.testing.assert_allclose(y, expected, atol=3e-4)
-    np.testing.assert_allclose(statistics, expected_statistics, rtol=1e-4, atol=1e-4)
 
 
 def test_statistics_of_a_large_mean():

@@ -70,3 +70,10 @@ def plain_with_batch_norm():
 
     first, head = jax.random.normal(jax.random.key(0), (2, 4, 4))
     return metajax.Model({"first": first, "head": head[:, :3]}, apply)
+
+
+class LinenPooled(linen.Module):
+    @linen.compact
+    def __call__(self, x, train):
+        x = linen.BatchNorm(use_running_average=not train)(linen.Conv(4, (3, 3))(x))
+        return linen.Dense(3)(linen.max_pool(linen.relu(x), (2, 2), (2, 2)).mean((1, 2)))

@@ -82,7 +82,7 @@ def proto_maml(
         require_kind("proto_maml", episode, Episode)
         support, query = (examples.with_safe_padding() for examples in episode)
         both = pooled(Episode(support, query))
-        measured = network.measure(params, both.x, both.mask)
+        _, measured = network.measure(params, both.x, both.mask)
         _, state = network.run(params, both.x, normalization="running", key=key, mask=both.mask)
 
         def embed(weights: PyTree, x: PyTree, step: jax.Array | int) -> jax.Array:

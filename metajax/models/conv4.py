@@ -7,11 +7,8 @@ import jax
 from flax import nnx
 
 from metajax.errors import MetajaxError
-from metajax.models.batch_norm import BatchNorm, counted_rows, moving_average
-from metajax.models.split_rows import merged
-from metajax.ops.blocks import conv_block
-
-_BLOCKS = 4
+from metajax.models.batch_norm import BatchNorm
+from metajax.models.conv_norm import STAGES, ConvNorm, pooled_pixels, require_images
 
 
 class Conv4(nnx.Module):
@@ -43,18 +40,13 @@ class Conv4(nnx.Module):
         rngs: nnx.Rngs,
     ) -> None:
         sides = (image_size, image_size) if isinstance(image_size, int) else image_size
-        widths = [width] * _BLOCKS if isinstance(width, int) else list(width)
-        if len(widths) != _BLOCKS:
+        widths = [width] * STAGES if isinstance(width, int) else list(width)
+        if len(widths) != STAGES:
             raise MetajaxError(f"Conv-4 takes one width or four, not {len(widths)}.")
-        features = widths[-1] * ((sides[0] >> _BLOCKS) * (sides[1] >> _BLOCKS) if pool else 1)
-        if features == 0:
-            raise MetajaxError(
-                f"A pooled Conv-4 needs images of at least 16x16, not {sides[0]}x{sides[1]}. "
-                "Use larger images, or turn pool off."
-            )
+        features = widths[-1] * (pooled_pixels("Conv-4", *sides) if pool else 1)
         self.pool, self.channels, self.output_size = pool, channels, outputs or features
         sizes = itertools.pairwise([channels, *widths])
-        self.blocks = nnx.List([_Block(before, after, pool, rngs) for before, after in sizes])
+        self.blocks = nnx.List([ConvNorm(a, b, 3, 1 if pool else 2, rngs) for a, b in sizes])
         start = nnx.initializers.zeros if centred_head else nnx.initializers.lecun_normal()
         self.head = nnx.Linear(features, outputs, kernel_init=start, rngs=rngs) if outputs else None
         self.centre = (
@@ -65,14 +57,12 @@ class Conv4(nnx.Module):
 
     def __call__(self, x: jax.Array) -> jax.Array:
         shape = x.shape
-        if x.ndim != 4 or shape[3] != self.channels:
-            raise MetajaxError(
-                f"This Conv-4 takes (batch, height, width, {self.channels}), but got {shape}. "
-                "Put channels last, and build it with the channels that the images have."
-            )
+        require_images("Conv-4", shape, self.channels)
+        pixels = pooled_pixels("Conv-4", *shape[1:3]) if self.pool else None
         for block in self.blocks:
-            x = block(x)
-        x = x.reshape(len(x), -1) if self.pool else x.mean((1, 2))
+            x = nnx.relu(block(x))
+            x = nnx.max_pool(x, (2, 2), (2, 2)) if self.pool else x
+        x = x.reshape(len(x), pixels * x.shape[-1]) if pixels else x.mean((1, 2))
         if self.head is None:
             return x
         if x.shape[1] != self.head.in_features:
@@ -80,29 +70,3 @@ class Conv4(nnx.Module):
                 f"This Conv-4 was built for another image size. Pass image_size={shape[1:3]}."
             )
         return self.head(x if self.centre is None else self.centre(x))
-
-
-class _Block(nnx.Module):
-    def __init__(self, channels: int, width: int, pool: bool, rngs: nnx.Rngs) -> None:
-        initializer = nnx.initializers.glorot_uniform()
-        self.kernel = nnx.Param(initializer(rngs.params(), (3, 3, channels, width), "float32"))
-        self.norm = BatchNorm(width, momentum=0.9, rngs=rngs)
-        self.pool = pool
-
-    def __call__(self, x: jax.Array) -> jax.Array:
-        norm = self.norm
-        assert norm.scale is not None and norm.bias is not None
-        y, used = conv_block(
-            x,
-            self.kernel[...],
-            norm.scale[...],
-            norm.bias[...],
-            pool=self.pool,
-            statistics=norm.stored() if norm.use_running_average else None,
-            mask=counted_rows(len(x)),
-            epsilon=norm.epsilon,
-            merge=merged,
-        )
-        if not norm.use_running_average:
-            norm.store(moving_average(norm.stored(), used, norm.momentum))
-        return y

@@ -20,7 +20,6 @@ from metajax.models.model import (
     mode_arguments,
     separate,
 )
-from metajax.ops.convolution import conv_general_dilated
 from metajax.ops.normalization import Statistics
 
 
@@ -73,8 +72,6 @@ def _intercept(
         kwargs = {name: value for name, value in kwargs.items() if name != "deterministic"}
         if isinstance(layer, linen.Dropout) and len(args) > 1:
             args = (args[0], None, *args[2:])
-    if isinstance(layer, linen.Conv) and layer.conv_general_dilated is None:
-        object.__setattr__(layer, "conv_general_dilated", conv_general_dilated)
     return call(*args, **kwargs)
 
 

@@ -6,7 +6,6 @@ from typing import Any
 
 import jax
 from flax import nnx
-from jax import lax
 
 from metajax.episode import PyTree
 from metajax.errors import MetajaxError
@@ -21,7 +20,6 @@ from metajax.models.model import (
     mode_arguments,
     separate,
 )
-from metajax.ops.convolution import conv_general_dilated
 
 
 def from_nnx(module: nnx.Module) -> FlaxModel:
@@ -85,8 +83,6 @@ def _configure(module: nnx.Module, normalization: Normalization, key: jax.Array 
             node.__class__ = _with_masked_statistics(type(node))
             node.use_running_average = normalization == "stored"
             node.momentum = 0.0 if normalization == "batch" else node.momentum
-        elif isinstance(node, nnx.Conv) and node.conv_general_dilated is lax.conv_general_dilated:
-            node.conv_general_dilated = conv_general_dilated
         elif isinstance(node, nnx.RngKey) and key is not None:
             # Every stream needs a new key, or dropout would repeat its mask.
             node.set_value(jax.random.split(jax.random.fold_in(key, index), node.shape))

@@ -7,6 +7,7 @@ import jax
 from jax.extend.core import Var, jaxprs_in_params
 
 from metajax.episode import PyTree
+from metajax.ops.fast_path import as_written
 
 
 def in_last_layers(apply: Callable[[PyTree], Any], weights: PyTree, layers: int) -> list[bool]:
@@ -15,7 +16,8 @@ def in_last_layers(apply: Callable[[PyTree], Any], weights: PyTree, layers: int)
     Names say nothing of order, so this follows the computation. A layer is a matrix or kernel,
     and the biases and scales that are first used after it.
     """
-    leaves, jaxpr = jax.tree.leaves(weights), jax.make_jaxpr(apply)(weights).jaxpr
+    with as_written():
+        leaves, jaxpr = jax.tree.leaves(weights), jax.make_jaxpr(apply)(weights).jaxpr
     order = list(dict.fromkeys(_uses(jaxpr, range(len(leaves)))))
     starts = [place for place, leaf in enumerate(order) if leaves[leaf].ndim > 1]
     first = 0 if layers >= len(starts) else [*starts, len(order)][-layers - 1]

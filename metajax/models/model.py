@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from metajax.episode import PyTree, count_rows, join_rows
+from metajax.ops.fast_path import fast_path
 
 Normalization = Literal["stored", "batch", "running"]
 
@@ -82,17 +83,22 @@ class Model:
         usable_key = jax.random.key(0) if key is None else key
         options = {"train": key is not None, "key": usable_key, "mask": mask}
         if isinstance(self.params, Params):
-            return self.apply(params, x, **options)
-        return self.apply(params.weights, x, **options), params.state
+            return fast_path(lambda: self.apply(params, x, **options))
+        return fast_path(lambda: self.apply(params.weights, x, **options)), params.state
 
-    def measure(self, params: Params, x: PyTree, mask: jax.Array | None) -> PyTree:
-        """Capture the batch statistics of `x`, differentiably, for `run_measured`."""
+    def measure(
+        self, params: Params, x: PyTree, mask: jax.Array | None, key: jax.Array | None = None
+    ) -> tuple[PyTree, PyTree]:
+        """The outputs for `x`, and its differentiable batch statistics for `run_measured`."""
+
+        def outputs(mask: jax.Array) -> PyTree:
+            return self.run(params, x, normalization="batch", key=key, mask=mask)[0]
+
         # A plain function has no layers to ask, so keep the rows and show them to it again.
         mask = jnp.ones(count_rows(x), bool) if mask is None else mask
-        traced = jax.make_jaxpr(lambda m: self.run(params, x, normalization="batch", mask=m)[0])
-        jaxpr = traced(mask).jaxpr
+        jaxpr = jax.make_jaxpr(lambda mask: (outputs(mask), None)[1])(mask).jaxpr
         reads_mask = any(v is jaxpr.invars[0] for step in jaxpr.eqns for v in step.invars)
-        return params.state, (x, mask) if reads_mask else None
+        return outputs(mask), (params.state, (x, mask) if reads_mask else None)
 
     def run_measured(
         self, weights: PyTree, measured: PyTree, x: PyTree, key: jax.Array | None = None
@@ -133,11 +139,13 @@ class FlaxModel(Model):
         key: jax.Array | None = None,
         mask: jax.Array | None = None,
     ) -> tuple[PyTree, PyTree]:
-        train = key is not None
-        return self.apply(params, x, train=train, key=key, mask=mask, normalization=normalization)
+        options = {"train": key is not None, "key": key, "mask": mask}
+        return fast_path(lambda: self.apply(params, x, normalization=normalization, **options))
 
-    def measure(self, params: Params, x: PyTree, mask: jax.Array | None) -> PyTree:
-        return self.run(params, x, normalization="batch", mask=mask)[1]
+    def measure(
+        self, params: Params, x: PyTree, mask: jax.Array | None, key: jax.Array | None = None
+    ) -> tuple[PyTree, PyTree]:
+        return self.run(params, x, normalization="batch", key=key, mask=mask)
 
     def run_measured(
         self, weights: PyTree, measured: PyTree, x: PyTree, key: jax.Array | None = None

@@ -1,7 +1,6 @@
 """Pure array functions. All of them work under `jit`, `vmap` and derivatives of any order."""
 
 from metajax.ops.attention import attend, class_attention, class_maxima
-from metajax.ops.blocks import conv_block
 from metajax.ops.convolution import conv
 from metajax.ops.distances import (
     cosine_similarities,
@@ -11,6 +10,7 @@ from metajax.ops.distances import (
     unit_length,
     weighted_l1_distances,
 )
+from metajax.ops.fast_path import as_written, fast_path
 from metajax.ops.memory import (
     content_weights,
     interpolate,
@@ -21,27 +21,27 @@ from metajax.ops.memory import (
     write_least_used,
     write_memory,
 )
-from metajax.ops.normalization import Statistics, batch_statistics, normalize
+from metajax.ops.normalization import Statistics, batch_statistics
 from metajax.ops.pairs import pair_loss, pair_masks, semi_hard_negatives, triplet_loss
 from metajax.ops.pooling import max_pool, relu
 from metajax.ops.recurrence import lstm_step, recur
 
 __all__ = [
     "Statistics",
+    "as_written",
     "attend",
     "batch_statistics",
     "class_attention",
     "class_maxima",
     "content_weights",
     "conv",
-    "conv_block",
     "cosine_similarities",
+    "fast_path",
     "interpolate",
     "least_used",
     "lstm_step",
     "mahalanobis_distances",
     "max_pool",
-    "normalize",
     "pair_loss",
     "pair_masks",
     "prototypes",

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-CACHE_ELEMENTS = 2**19
+CACHE_ELEMENTS = 2**20
 
 
 def _split(

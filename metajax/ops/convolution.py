@@ -17,8 +17,7 @@ from jax.interpreters import ad
 
 from metajax.errors import MetajaxError
 from metajax.ops import patches
-from metajax.ops.chunks import CACHE_ELEMENTS
-from metajax.ops.fence import fence
+from metajax.ops.fence import fenced
 from metajax.ops.geometry import Geometry, Pair, flipped
 from metajax.ops.primitives import binary_primitive
 from metajax.ops.winograd import best_tiling
@@ -27,7 +26,8 @@ Padding = str | int | Sequence[Pair]
 
 _ROLES = ("input", "kernel", "output")
 _LAYOUT = ("NHWC", "HWIO", "NHWC")
-_FEW_CHANNELS = 8
+# XLA's own kernel forms no patches, but it is slow on fewer channels or less work than this.
+_FEW_CHANNELS, _FEW_PATCH_ELEMENTS = 8, 2**19
 
 
 def conv(
@@ -54,28 +54,6 @@ def conv(
     return _conv_p.bind(x.astype(dtype), kernel.astype(dtype), result="output", geometry=geometry)
 
 
-def conv_general_dilated(
-    lhs: jax.Array,
-    rhs: jax.Array,
-    window_strides: Sequence[int],
-    padding: str | Sequence[Pair],
-    **options: Any,
-) -> jax.Array:
-    """`lax.conv_general_dilated` as Flax layers call it, through `conv` wherever that applies."""
-    layout = options.get("dimension_numbers")
-    dilations = [*(options.get("lhs_dilation") or ()), *(options.get("rhs_dilation") or ())]
-    if (
-        lhs.ndim == 4
-        and layout == lax.conv_dimension_numbers(lhs.shape, rhs.shape, _LAYOUT)
-        and all(dilation == 1 for dilation in dilations)
-        and options.get("feature_group_count", 1) == 1
-        and options.get("precision") is None
-        and options.get("preferred_element_type") is None
-    ):
-        return conv(lhs, rhs, window_strides, padding)
-    return lax.conv_general_dilated(lhs, rhs, window_strides, padding, **options)
-
-
 def _native(x: jax.Array, kernel: jax.Array, geometry: Geometry) -> jax.Array:
     return lax.conv_general_dilated(
         x, kernel, geometry.strides, geometry.padding, dimension_numbers=_LAYOUT
@@ -95,19 +73,32 @@ def _portable(a: jax.Array, b: jax.Array, *, result: str, geometry: Geometry) ->
     return jax.linear_transpose(lambda x: _native(x, a, geometry), x)(b)[0]
 
 
+def _pointwise(a: jax.Array, b: jax.Array, result: str, geometry: Geometry) -> jax.Array:
+    first, second = lax.collapse(a, 0, 3), lax.collapse(b, 0, 3)
+    if result == "kernel":
+        return patches.outer_products(first, second).reshape(geometry.kernel)
+    if result == "output":
+        return (first @ second).reshape(*a.shape[:3], -1)
+    return (second @ first.T).reshape(*b.shape[:3], -1)
+
+
+@fenced
 def _cpu(a: jax.Array, b: jax.Array, *, result: str, geometry: Geometry) -> jax.Array:
-    return fence(_lowered(fence(a), fence(b), result, geometry))
-
-
-def _lowered(a: jax.Array, b: jax.Array, result: str, geometry: Geometry) -> jax.Array:
-    if a.ndim > 4:
-        return lax.map(lambda pair: _cpu(*pair, result=result, geometry=geometry), (a, b))
     if a.size == 0 or b.size == 0 or 0 in geometry.outputs:
         return _portable(a, b, result=result, geometry=geometry)
-    is_dense = geometry.strides == (1, 1) and min(geometry.kernel[2:]) >= _FEW_CHANNELS
+    is_wide = min(geometry.kernel[2:]) >= _FEW_CHANNELS
+    if result == "input" and is_wide and geometry.strides == (1, 1) and not geometry.is_pointwise:
+        return _cpu(b, flipped(a), result="output", geometry=geometry.reversed())
+    if a.ndim > 4:
+        one = functools.partial(_cpu, result=result, geometry=geometry)
+        # A loop copies each task in and out, which costs a small one as much as its products.
+        images = b.shape[-4] if result == "input" else a.shape[-4]
+        if images * patches.elements(geometry) <= _FEW_PATCH_ELEMENTS:
+            return jax.vmap(one)(a, b)
+        return lax.map(lambda pair: one(*pair), (a, b))
+    if geometry.is_pointwise:
+        return _pointwise(a, b, result, geometry)
     if result == "input":
-        if is_dense:
-            return _lowered(b, fence(flipped(a)), "output", geometry.reversed())
         return patches.input_of(a, b, geometry)
     # Half precision has no digits to spare for the transforms.
     tiling = best_tiling(geometry, len(a)) if a.dtype in (jnp.float32, jnp.float64) else None
@@ -115,7 +106,7 @@ def _lowered(a: jax.Array, b: jax.Array, result: str, geometry: Geometry) -> jax
         return tiling.kernel_of(a, b) if tiling else patches.kernel_of(a, b, geometry)
     if tiling:
         return tiling.output_of(a, b)
-    if is_dense and len(a) * patches.elements(geometry) > CACHE_ELEMENTS:
+    if is_wide and len(a) * patches.elements(geometry) > _FEW_PATCH_ELEMENTS:
         # The barriers stop XLA folding transposes in, which takes it off its fast kernel.
         x, kernel = lax.optimization_barrier((a, b))
         return lax.optimization_barrier(_native(x, kernel, geometry))

@@ -24,6 +24,11 @@ class Geometry(NamedTuple):
         axes = zip(self.image, self.kernel, self.strides, self.padding, strict=False)
         return tuple(max(0, (size + sum(pad) - taps) // step + 1) for size, taps, step, pad in axes)
 
+    @property
+    def is_pointwise(self) -> bool:
+        """Whether it is one matrix product, with nothing to gather."""
+        return self.kernel[:2] == self.strides == (1, 1) and not any(map(any, self.padding))
+
     def reversed(self) -> "Geometry":
         """At stride 1, the convolution by which a `flipped` kernel maps outputs back to inputs."""
         rows, columns, channels, features = self.kernel
@@ -35,7 +40,7 @@ class Geometry(NamedTuple):
 
 def flipped(kernel: jax.Array) -> jax.Array:
     """The kernel turned half round, with its inputs and outputs swapped."""
-    return kernel[::-1, ::-1].swapaxes(2, 3)
+    return kernel[..., ::-1, ::-1, :, :].swapaxes(-2, -1)
 
 
 def pad_images(x: jax.Array, padding: Sequence[Pair]) -> jax.Array:

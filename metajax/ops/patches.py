@@ -9,19 +9,23 @@ import jax.numpy as jnp
 from jax import lax
 
 from metajax.ops.chunks import map_chunks, sum_chunks
+from metajax.ops.fence import fence
 from metajax.ops.geometry import Geometry, Pair, framed, pad_images
 
 
 def patches(x: jax.Array, window: Sequence[int], strides: Pair) -> jax.Array:
     """Every whole window of `x`, as (batch, down, across, rows * columns * channels)."""
     n, height, width, channels = x.shape
-    down, across = height - window[0] + 1, width - window[1] + 1
-    taps = [
-        lax.slice(x, (0, i, j, 0), (n, i + down, j + across, channels), (1, *strides, 1))
-        for i in range(window[0])
-        for j in range(window[1])
-    ]
-    return jnp.concatenate(taps, -1)
+    shape = (n, (height - window[0]) // strides[0] + 1, (width - window[1]) // strides[1] + 1)
+    steps = (1, strides[0], strides[1] * channels)
+    corners = jnp.stack(
+        [a.ravel() * step for a, step in zip(jnp.indices(shape), steps, strict=True)], 1
+    )
+    # A gather copies each row of a window as one run, twice as fast as joining strided slices.
+    layout = lax.GatherDimensionNumbers((1, 2), (0,), (0, 1, 2))
+    size, lines = (1, window[0], window[1] * channels), fence(lax.collapse(x, 2, 4))
+    rows = lax.gather(lines, fence(corners), layout, size, mode="promise_in_bounds")
+    return fence(rows).reshape(*shape, -1)
 
 
 def output_of(x: jax.Array, kernel: jax.Array, geometry: Geometry) -> jax.Array:
@@ -62,7 +66,7 @@ def elements(geometry: Geometry) -> int:
 
 
 def _rows(x: jax.Array, geometry: Geometry) -> jax.Array:
-    windows = patches(pad_images(x, geometry.padding), geometry.kernel[:2], geometry.strides)
+    windows = patches(pad_images(fence(x), geometry.padding), geometry.kernel[:2], geometry.strides)
     return lax.collapse(windows, 0, 3)
 
 

@@ -5,15 +5,18 @@ linear maps that transpose each other. Autodiff keeps one byte for each output.
 """
 
 import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad
 
 from metajax.errors import MetajaxError
+from metajax.ops.fence import fenced
 from metajax.ops.primitives import binary_primitive
 
 
@@ -29,13 +32,19 @@ def max_pool(x: jax.Array, size: int = 2, *, rank_by: jax.Array | None = None) -
             f"Cannot pool {size}x{size} windows from an array of shape {x.shape}. "
             "Use larger images or fewer pooling layers."
         )
-    best, *others = _window_places(lax.stop_gradient(x if rank_by is None else rank_by), size)
-    winner = jnp.zeros(best.shape, _index_type(size))
-    for place, candidate in enumerate(others, start=1):
-        wins = (candidate > best) | jnp.isnan(candidate)
-        winner = jnp.maximum(winner, wins.astype(winner.dtype) * place)
-        best = jnp.maximum(best, candidate)
-    return _pick_p.bind(x, winner, size=size, image=x.shape[-3:-1])
+    ranks = _window_places(lax.stop_gradient(x if rank_by is None else rank_by), size)
+    return _pick_p.bind(x, _winner(ranks), size=size, image=x.shape[-3:-1])
+
+
+def window_maxima(
+    x: jax.Array, window: Sequence[int], strides: Sequence[int], padding: Sequence[tuple[int, int]]
+) -> jax.Array:
+    """Max-pooling over any axes, with windows that may overlap."""
+    x = lax.pad(x, jnp.array(-jnp.inf, x.dtype), [(*pair, 0) for pair in padding])
+    spans = np.subtract(x.shape, window) + 1
+    places = [lax.slice(x, at, spans + at, strides) for at in np.ndindex(*window)]
+    winner = _winner(lax.stop_gradient(places))
+    return functools.reduce(jnp.add, (_gate_p.bind(a, winner == i) for i, a in enumerate(places)))
 
 
 def relu(x: jax.Array) -> jax.Array:
@@ -43,8 +52,20 @@ def relu(x: jax.Array) -> jax.Array:
     return _gate_p.bind(x, ~(lax.stop_gradient(x) <= 0))
 
 
-def _index_type(size: int) -> Any:
-    return jnp.int8 if size * size <= 127 else jnp.int32
+def select(condition: jax.Array, chosen: jax.Array, otherwise: jax.Array) -> jax.Array:
+    """`lax.select` on floats, without branching."""
+    return _gate_p.bind(chosen, condition) + _gate_p.bind(otherwise, ~condition)
+
+
+def _winner(places: Sequence[jax.Array]) -> jax.Array:
+    """Which of `places` is largest, at each position. The first wins a tie, and NaN beats all."""
+    best, *others = places
+    winner = jnp.zeros(best.shape, jnp.int8 if len(places) <= 127 else jnp.int32)
+    for place, candidate in enumerate(others, start=1):
+        wins = (candidate > best) | jnp.isnan(candidate)
+        winner = jnp.maximum(winner, wins.astype(winner.dtype) * place)
+        best = jnp.maximum(best, candidate)
+    return winner
 
 
 def _window_places(x: jax.Array, size: int) -> list[jax.Array]:
@@ -86,6 +107,15 @@ def _spread(y: jax.Array, winner: jax.Array, *, size: int, image: tuple[int, int
     return jnp.pad(x, [*[(0, 0)] * len(batch), (0, image[0] % size), (0, image[1] % size), (0, 0)])
 
 
+def _apart(f: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
+    """Give `f` a loop of its own, unless its windows are lone ones, which need no strides."""
+
+    def lowered(*operands: jax.Array, size: int, image: tuple[int, int]) -> jax.Array:
+        return (f if image == (size, size) else fenced(f))(*operands, size=size, image=image)
+
+    return lowered
+
+
 def _define_linear(primitive: Primitive, transpose: Primitive) -> None:
     """Give the rules of a map that is linear in its first operand; the second only selects."""
 
@@ -100,8 +130,8 @@ def _define_linear(primitive: Primitive, transpose: Primitive) -> None:
 
 
 _gate_p = binary_primitive("metajax_gate", _gate, _gate)
-_pick_p = binary_primitive("metajax_pick", _pick, _pick)
-_spread_p = binary_primitive("metajax_spread", _spread, _spread)
+_pick_p = binary_primitive("metajax_pick", _pick, _apart(_pick))
+_spread_p = binary_primitive("metajax_spread", _spread, _apart(_spread))
 _define_linear(_gate_p, _gate_p)
 _define_linear(_pick_p, _spread_p)
 _define_linear(_spread_p, _pick_p)

@@ -37,13 +37,7 @@ def binary_primitive(name: str, portable: Implementation, cpu: Implementation) -
             return compiled(**options)(*operands)
 
     def batch(operands: Any, axes: Any, **options: Any) -> tuple[jax.Array, int]:
-        pairs = list(zip(operands, axes, strict=True))
-        size = next(a.shape[axis] for a, axis in pairs if axis is not None)
-        batched = [
-            jnp.broadcast_to(a, (size, *a.shape)) if axis is None else jnp.moveaxis(a, axis, 0)
-            for a, axis in pairs
-        ]
-        return primitive.bind(*batched, **options), 0
+        return primitive.bind(*with_leading_axis(operands, axes), **options), 0
 
     primitive.def_abstract_eval(abstract)
     primitive.def_impl(run_eagerly)
@@ -51,3 +45,13 @@ def binary_primitive(name: str, portable: Implementation, cpu: Implementation) -
     mlir.register_lowering(primitive, mlir.lower_fun(portable, multiple_results=False))
     mlir.register_lowering(primitive, mlir.lower_fun(cpu, multiple_results=False), platform="cpu")
     return primitive
+
+
+def with_leading_axis(operands: Any, axes: Any) -> list[jax.Array]:
+    """Give every operand of a primitive under `vmap` the mapped axis, as its first."""
+    pairs = list(zip(operands, axes, strict=True))
+    size = next(a.shape[axis] for a, axis in pairs if axis is not None)
+    return [
+        jnp.broadcast_to(a, (size, *jnp.shape(a))) if axis is None else jnp.moveaxis(a, axis, 0)
+        for a, axis in pairs
+    ]

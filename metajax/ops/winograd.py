@@ -7,7 +7,6 @@ batch of matrix products, with a cheap linear map before and after it.
 
 import functools
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
@@ -16,6 +15,7 @@ import numpy as np
 from jax import lax
 
 from metajax.ops.chunks import map_chunks, sum_chunks
+from metajax.ops.fence import fence
 from metajax.ops.geometry import Geometry, framed
 
 # Where the polynomials are evaluated, beside infinity. With all of these, float32 errs by 2e-6.
@@ -62,19 +62,19 @@ class Tiling(NamedTuple):
     def output_of(self, x: jax.Array, kernel: jax.Array) -> jax.Array:
         flat = self._kernel_map().astype(x.dtype) @ kernel.reshape(-1, math.prod(kernel.shape[2:]))
         values = flat.reshape(-1, *kernel.shape[2:])
-        return map_chunks(
-            lambda x: self._to_outputs(self._from_inputs(x) @ values),
-            x,
-            row_elements=2 * self._elements(),
-        )
+
+        def product(x: jax.Array) -> jax.Array:
+            return self._to_outputs(self._from_inputs(x) @ values)
+
+        return map_chunks(product, x, row_elements=self._elements())
 
     def kernel_of(self, x: jax.Array, y: jax.Array) -> jax.Array:
         def product(x: jax.Array, y: jax.Array) -> jax.Array:
-            return jnp.einsum("ptc,ptf->pcf", self._from_inputs(x), self._from_outputs(y))
+            return self._from_outputs(y) @ self._from_inputs(x)
 
         values = sum_chunks(product, x, y, row_elements=self._elements())
         flat = self._kernel_map().T.astype(x.dtype) @ lax.collapse(values, 1, 3)
-        return flat.reshape(self.geometry.kernel)
+        return fence(flat.reshape(*self.geometry.kernel[:2], *values.shape[1:])).swapaxes(2, 3)
 
     def cost(self, batch: int) -> int:
         channels, features = self.geometry.kernel[2:]
@@ -93,26 +93,28 @@ class Tiling(NamedTuple):
         return np.kron(*(axis.evaluation(axis.taps) for axis in (self.down, self.across)))
 
     def _from_inputs(self, x: jax.Array) -> jax.Array:
-        maps = [axis.interpolation() for axis in (self.down, self.across)]
-        return self._transformed(x, self.geometry.padding, *maps)
-
-    def _from_outputs(self, y: jax.Array) -> jax.Array:
-        maps = [axis.evaluation(axis.tile) for axis in (self.down, self.across)]
-        return self._transformed(y, [(0, 0)] * 2, *maps)
-
-    def _transformed(
-        self, x: jax.Array, padding: Sequence[tuple[int, int]], down: np.ndarray, across: np.ndarray
-    ) -> jax.Array:
-        """Apply a matrix along each axis of each tile, to give (products, tiles, channels)."""
-        axes = ((self.down, down), (self.across, across))
-        x = framed(x, padding, [(a.tiles - 1) * a.tile + matrix.shape[1] for a, matrix in axes])
-        rows = _along_tiles(down, lax.collapse(x, 2, 4), self.down.tile, 1, 0)
+        """Images as (products, tiles, channels)."""
+        down, across = self.down, self.across
+        sizes = [axis.tiles * axis.tile + axis.taps - 1 for axis in (down, across)]
+        x = framed(fence(x), self.geometry.padding, sizes)
+        rows = _along_tiles(down.interpolation(), lax.collapse(x, 2, 4), down.tile, 1, 0)
         rows = rows.reshape(len(rows), -1, *x.shape[2:])
-        values = _along_tiles(across, rows, self.across.tile, 2, 1)
+        values = _along_tiles(across.interpolation(), rows, across.tile, 2, 1)
         return values.reshape(self._products(), -1, x.shape[-1])
 
+    def _from_outputs(self, y: jax.Array) -> jax.Array:
+        """Images as (products, features, tiles), as the fast product takes no transposed left."""
+        down, across, features = self.down, self.across, y.shape[-1]
+        y = framed(fence(y), [(0, 0)] * 2, [axis.tiles * axis.tile for axis in (down, across)])
+        y = fence(y.reshape(-1, down.tile, across.tiles, across.tile * features))
+        tiles = fence(fence(y.swapaxes(1, 2)).reshape(-1, down.tile * y.shape[-1]))
+        places = fence(tiles.T).reshape(down.tile, across.tile, -1)
+        rows = _along_tiles(across.evaluation(across.tile), places, across.tile, 1, 1)
+        values = down.evaluation(down.tile).astype(y.dtype) @ rows.reshape(down.tile, -1)
+        return values.reshape(self._products(), features, -1)
+
     def _to_outputs(self, values: jax.Array) -> jax.Array:
-        """The transpose of `_from_outputs`."""
+        """(products, tiles, features) as images."""
         down, across, features = self.down, self.across, values.shape[-1]
         first, second = (a.evaluation(a.tile).astype(values.dtype) for a in (down, across))
         rows = first.T @ values.reshape(down.products, -1)
