@@ -10,11 +10,12 @@ import pytest
 from helpers import python
 
 import metajax
+from examples import reweight_noisy_labels
 
 ROOT = Path(__file__).parent.parent
 # Each layer may import only those before it.
-LAYERS = """errors storage episode ops models data gradients learners training testing runs cli
-    train __main__"""
+LAYERS = """errors storage episode tracing ops models data gradients learners training testing
+    runs cli train __main__"""
 
 
 def test_imports_run_downward():
@@ -55,3 +56,9 @@ def test_documented_examples_run(page, tmp_path):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     finished = python("-c", "\n".join(blocks), cwd=tmp_path)
     assert blocks and finished.returncode == 0, finished.stderr
+
+
+def test_the_bilevel_example_learns_to_distrust_wrong_labels():
+    equal, learned, right, wrong = reweight_noisy_labels.main().values()
+    assert equal < 0.7 < 0.85 < learned
+    assert wrong < 0.2 < 0.6 < right
