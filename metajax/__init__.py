@@ -10,16 +10,21 @@ if TYPE_CHECKING:
     from metajax import data, models, ops, testing
     from metajax.episode import Episode, Examples, Pairs, Stream
     from metajax.errors import Diverged, Interrupted, MetajaxError
+    from metajax.gradients.implicit import Implicit
     from metajax.gradients.inner_loop import inner_loop
     from metajax.learners.baseline import baseline
     from metajax.learners.embedding import on_embeddings
+    from metajax.learners.imaml import imaml
     from metajax.learners.interface import Aux, Learner
-    from metajax.learners.maml import maml
+    from metajax.learners.maml import anil, maml
+    from metajax.learners.maml_plus_plus import maml_plus_plus
     from metajax.learners.mann import mann
     from metajax.learners.matching import matching_net
+    from metajax.learners.meta_sgd import meta_sgd
     from metajax.learners.ntm import ntm
     from metajax.learners.proto_maml import proto_maml
     from metajax.learners.protonet import protonet
+    from metajax.learners.reptile import reptile
     from metajax.learners.siamese import siamese
     from metajax.learners.triplet import triplet
     from metajax.models.from_linen import from_linen
@@ -38,6 +43,7 @@ __all__ = [
     "Diverged",
     "Episode",
     "Examples",
+    "Implicit",
     "Interrupted",
     "Learner",
     "MetajaxError",
@@ -48,23 +54,28 @@ __all__ = [
     "Report",
     "Result",
     "Stream",
+    "anil",
     "baseline",
     "data",
     "evaluate",
     "fit",
     "from_linen",
     "from_nnx",
+    "imaml",
     "inner_loop",
     "maml",
+    "maml_plus_plus",
     "mann",
     "matching_net",
     "meta_gradient",
+    "meta_sgd",
     "models",
     "ntm",
     "on_embeddings",
     "ops",
     "proto_maml",
     "protonet",
+    "reptile",
     "siamese",
     "testing",
     "triplet",
@@ -74,16 +85,21 @@ __all__ = [
 _MODULES = {
     "episode": ("Episode", "Examples", "Pairs", "Stream"),
     "errors": ("Diverged", "Interrupted", "MetajaxError"),
+    "gradients.implicit": ("Implicit",),
     "gradients.inner_loop": ("inner_loop",),
     "learners.baseline": ("baseline",),
     "learners.embedding": ("on_embeddings",),
     "learners.interface": ("Aux", "Learner"),
-    "learners.maml": ("maml",),
+    "learners.imaml": ("imaml",),
+    "learners.maml": ("anil", "maml"),
+    "learners.maml_plus_plus": ("maml_plus_plus",),
     "learners.mann": ("mann",),
     "learners.matching": ("matching_net",),
+    "learners.meta_sgd": ("meta_sgd",),
     "learners.ntm": ("ntm",),
     "learners.proto_maml": ("proto_maml",),
     "learners.protonet": ("protonet",),
+    "learners.reptile": ("reptile",),
     "learners.siamese": ("siamese",),
     "learners.triplet": ("triplet",),
     "models.from_linen": ("from_linen",),

@@ -39,6 +39,18 @@ class Examples:
         x, y = jax.tree.map(lambda a: jnp.asarray(a)[source], (self.x, self.y))
         return Examples(x, y, mask, self.ways)
 
+    def padded(self, rows: int) -> "Examples":
+        """With masked rows added to make `rows`, so that sets of any size share one program."""
+        extra = rows - count_rows(self.x)
+        if extra < 0:
+            raise MetajaxError(f"{rows - extra} examples do not fit in {rows} rows. Pad to more.")
+
+        def pad(a: jax.Array) -> jax.Array:
+            return jnp.pad(a, [(0, extra)] + [(0, 0)] * (a.ndim - 1))
+
+        x, y, mask = jax.tree.map(pad, (self.x, self.y, real_rows(self)))
+        return Examples(x, y, mask, self.ways)
+
     def require_ways(self, learner: str) -> int:
         """The number of classes, for a learner that cannot work without it."""
         if self.ways is None:

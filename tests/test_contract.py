@@ -30,7 +30,12 @@ STREAMS, MEMORY = data.shuffled(noise_sampler(4)), {"units": 8, "rows": 9, "widt
 VARIANTS = [
     ("baseline", {"classes": 5, "layers": 1, "test_steps": 2}, batches),
     ("baseline", {"classes": 5, "layers": 2, "test_steps": 2}, batches),
-    ("maml", {}, None),
+    ("anil", {"inner_steps": 2}, None),
+    ("imaml", {"inner_steps": 2}, None),
+    ("maml", {"inner_optimizer": "momentum", "adapt": "layers"}, None),
+    ("mamlpp", {"inner_steps": 2, "test_steps": 3, "first_order_updates": 1}, None),
+    ("metasgd", {}, None),
+    ("reptile", {"inner_steps": 3, "batch_size": 4}, None),
     ("mann", {"ways": 3, **MEMORY}, None),
     ("mann", {"labels": "letters", "addressing": "ntm", "matching_weight": 1, **MEMORY}, STREAMS),
     ("matching", {"full_context": True}, None),

@@ -42,6 +42,7 @@ def test_pytorch_peers_agree(peer):
 @pytest.mark.parametrize(
     "workload",
     [
+        Maml(16, 1, 2, True, 3, 2, 2, 1, "resnet12", "first-order", tasks=2),
         Metric("protonet", 16, 1, 4, 3, 2, 2, tasks=2),
         Metric("matching", 16, 1, 4, 3, 2, 2, tasks=2),
         Mann(6, 9, 4, 2, 3, 3, 3, tasks=2),

@@ -131,7 +131,9 @@ class Experiment:
             return models.MLP(math.prod(shape), hidden, outputs, rngs=rngs)
         if len(shape) != 3:
             raise MetajaxError(
-                f"conv4 needs images, unlike {self.dataset.name}. Set model.name=mlp."
+                f"{network.name} needs images, unlike {self.dataset.name}. Set model.name=mlp."
             )
+        if network.name == "resnet12":
+            return models.ResNet12(shape[2], network.width, outputs, rngs=rngs)
         sizes = (shape[2], network.width, outputs, network.pool, shape[0])
         return models.Conv4(*sizes, centred_head=network.centred_head, rngs=rngs)

@@ -21,7 +21,6 @@ from metajax.errors import unknown_name
 from metajax.gradients.inner_loop import Gradient
 from metajax.learners.baseline import baseline
 from metajax.learners.interface import Learner
-from metajax.learners.maml import maml
 from metajax.learners.mann import mann
 from metajax.learners.matching import matching_net
 from metajax.learners.ntm import ntm
@@ -29,22 +28,11 @@ from metajax.learners.proto_maml import proto_maml
 from metajax.learners.protonet import Distance, protonet
 from metajax.learners.siamese import siamese
 from metajax.learners.triplet import triplet
+from metajax.runs.gradient_methods import GRADIENT_METHODS
 from metajax.runs.schema import Section, validated
 
 Method = Callable[..., Learner]
 SUPPLIED = ("inputs", "outputs", "features", "ways", "classes")
-
-
-def _maml(
-    model: nnx.Module,
-    inner_learning_rate: PositiveFloat = 0.01,
-    inner_steps: NonNegativeInt = 1,
-    test_steps: NonNegativeInt | None = None,
-    gradient: Gradient = "exact",
-    transductive: bool = False,
-) -> Learner:
-    inner = optax.sgd(inner_learning_rate)
-    return maml(model, inner, inner_steps, test_steps, gradient, transductive=transductive)
 
 
 def _protonet(encoder: nnx.Module, distance: Distance = "euclidean") -> Learner:
@@ -72,8 +60,8 @@ def _baseline(
 
 
 METHODS: dict[str, Method] = {
+    **GRADIENT_METHODS,
     "baseline": _baseline,
-    "maml": _maml,
     "mann": mann,
     "matching": matching_net,
     "ntm": ntm,

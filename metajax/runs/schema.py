@@ -67,7 +67,7 @@ class Variant(Section):
 
 
 class Network(Section):
-    name: Literal["conv4", "mlp"] = "conv4"
+    name: Literal["conv4", "resnet12", "mlp"] = "conv4"
     width: Width | list[Width] = 64
     features: Width | None = None
     pool: bool = True
