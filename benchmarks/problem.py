@@ -32,23 +32,33 @@ class Problem:
     workload: Workload
     weights: list[np.ndarray]
     batch: list[np.ndarray]
-    gradient: list[np.ndarray]
-    float32_error: float
+    gradient: list[np.ndarray] = dataclasses.field(default_factory=list)
+    float32_error: float | None = None
 
     def require_agreement(self, peer: str, gradient: Sequence[np.ndarray]) -> None:
         require_close(f"{peer}'s float64 meta-gradient", gradient, self.gradient, 1e-8)
 
 
+def unchecked_problem(workload: Workload) -> Problem:
+    """The weights and episodes alone, for a peer whose agreement is checked elsewhere."""
+    params, episodes = _drawn(workload)
+    return Problem(workload, _listed(params.weights), jax.device_get(jax.tree.leaves(episodes)))
+
+
 def make_problem(workload: Workload) -> Problem:
-    learner, key = workload.learner(), jax.random.key(0)
-    params = learner.init(key)
-    episodes = jax.vmap(workload.sampler())(jax.random.split(key, workload.tasks))
+    gradient, key = metajax.meta_gradient(workload.learner()), jax.random.key(0)
+    params, episodes = _drawn(workload)
     checked = jax.device_get((params, jax.tree.map(lambda a: a[:CHECKED_TASKS], episodes)))
-    single = _listed(metajax.meta_gradient(learner)(*checked, key)[0])
+    single = _listed(gradient(*checked, key)[0])
     with jax.enable_x64():
-        double = _listed(metajax.meta_gradient(learner)(*jax.tree.map(widened, checked), key)[0])
-    batch = [np.asarray(a) for a in jax.tree.leaves(episodes)]
-    return Problem(workload, _listed(params.weights), batch, double, relative_error(single, double))
+        double = _listed(gradient(*jax.tree.map(widened, checked), key)[0])
+    error = relative_error(single, double)
+    return dataclasses.replace(unchecked_problem(workload), gradient=double, float32_error=error)
+
+
+def _drawn(workload: Workload) -> tuple[metajax.Params, Any]:
+    keys = jax.random.split(jax.random.key(0), workload.tasks)
+    return workload.learner().init(jax.random.key(0)), jax.vmap(workload.sampler())(keys)
 
 
 def widened(a: np.ndarray) -> np.ndarray:
@@ -88,8 +98,10 @@ def _listed(weights: Any) -> list[np.ndarray]:
         return _listed(weights.model) + [np.asarray(a) for a in jax.tree.leaves(weights.added)]
     if not isinstance(weights, dict):
         return [np.asarray(a) for a in jax.tree.leaves(weights)]
-    arrays = []
-    for block in weights.get("blocks", {}).values():
+    arrays, blocks = [], list(weights.get("blocks", {}).values())
+    for stage in weights.get("stages", {}).values():
+        blocks += [*stage["blocks"].values(), stage["shortcut"]]
+    for block in blocks:
         arrays += [block["kernel"], block["norm"]["scale"], block["norm"]["bias"]]
     for layer in [*weights.get("layers", {}).values(), weights.get("head")]:
         arrays += [layer["kernel"], layer["bias"]] if layer else []

@@ -8,6 +8,7 @@ import optax
 from jax import lax
 
 from benchmarks.problem import CHECKED_TASKS, Problem, run_laps, widened
+from metajax import MetajaxError
 from metajax.runs.race import Lap
 from metajax.runs.workloads import INNER_RATE, OUTER_RATE, Maml
 
@@ -36,6 +37,7 @@ def meta_gradient(workload: Maml, weights: Arrays, batch: Arrays) -> Arrays:
     def task_loss(weights: Arrays, task: Arrays) -> jax.Array:
         for _ in range(workload.inner_steps):
             grads = jax.grad(_loss, 1)(workload, weights, *task[:2])
+            grads = grads if workload.gradient == "exact" else lax.stop_gradient(grads)
             weights = [w - INNER_RATE * g for w, g in zip(weights, grads, strict=True)]
         return _loss(workload, weights, *task[2:])
 
@@ -43,6 +45,8 @@ def meta_gradient(workload: Maml, weights: Arrays, batch: Arrays) -> Arrays:
 
 
 def job(problem: Problem, lap: Lap) -> None:
+    if problem.workload.network != "conv4":
+        raise MetajaxError("The textbook peer has only Conv-4. Leave out --peer textbook-jax.")
     gradient = functools.partial(meta_gradient, problem.workload)
     with jax.enable_x64():
         checked = jax.tree.map(

@@ -29,15 +29,19 @@ class _Settings(NamedTuple):
     width: int
 
 
-def job(peer: str, problem: Problem, lap: Lap) -> None:
-    """Train with `peer` on one batch that is already on the device, so it pays for no sampling."""
+def job(peer: str, problem: Problem, lap: Lap, width: int | None = None) -> None:
+    """Train with `peer` on one batch that is already on the device, so it pays for no sampling.
+
+    Given a `width`, it tries no other settings and checks nothing, so its peak memory is its own.
+    """
     torch.set_flush_denormal(True)
     torch.backends.cudnn.benchmark = True
     torch.set_float32_matmul_precision("high" if _IS_GPU else "highest")
-    settings = _fastest_settings(peer, problem)
-    checked = settings._replace(width=min(settings.width, CHECKED_TASKS))
-    _, gradient = _build(peer, problem, checked, torch.float64, CHECKED_TASKS)
-    problem.require_agreement(peer, _in_jax_layout(gradient()))
+    settings = _Settings(False, width) if width else _fastest_settings(peer, problem)
+    if not width:
+        checked = settings._replace(width=min(settings.width, CHECKED_TASKS))
+        _, gradient = _build(peer, problem, checked, torch.float64, CHECKED_TASKS)
+        problem.require_agreement(peer, _in_jax_layout(gradient()))
 
     tasks = problem.workload.tasks
     weights, gradient = _build(peer, problem, settings, torch.float32, tasks)

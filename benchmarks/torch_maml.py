@@ -1,4 +1,4 @@
-"""Exact MAML in PyTorch, once for each way that people write it.
+"""MAML in PyTorch, once for each way that people write it.
 
 Each peer takes the workload and the weights, and returns a function from a batch of tasks to
 the mean meta-gradient.
@@ -25,19 +25,37 @@ def loss(
         for kernel, offset in zip(body[::2], body[1::2], strict=True):
             x = functional.relu(functional.linear(x, kernel, offset))
         return functional.mse_loss(functional.linear(x, head, bias), y)
-    features = conv4(body, x, workload.pool, vmapped)
+    is_residual = workload.network == "resnet12"
+    features = (
+        _resnet12(body, x, vmapped) if is_residual else conv4(body, x, workload.pool, vmapped)
+    )
     return functional.cross_entropy(functional.linear(features, head, bias), y)
 
 
+def _conv_norm(x: torch.Tensor, weights: Tensors, stride: int, vmapped: bool) -> torch.Tensor:
+    kernel, scale, offset = weights
+    x = functional.conv2d(x, kernel, stride=stride, padding=kernel.shape[-1] // 2)
+    if not vmapped:
+        return functional.batch_norm(x, None, None, scale, offset, training=True)
+    # Under vmap, batch_norm's own scale and offset give inexact second derivatives.
+    x = functional.batch_norm(x, None, None, training=True)
+    return torch.addcmul(offset[:, None, None], x, scale[:, None, None])
+
+
+def _resnet12(body: Tensors, x: torch.Tensor, vmapped: bool) -> torch.Tensor:
+    for stage in range(0, len(body), 12):
+        *inner, last, shortcut = (body[i : i + 3] for i in range(stage, stage + 12, 3))
+        y = x
+        for weights in inner:
+            y = functional.leaky_relu(_conv_norm(y, weights, 1, vmapped), 0.1)
+        y = _conv_norm(y, last, 1, vmapped) + _conv_norm(x, shortcut, 1, vmapped)
+        x = functional.leaky_relu(functional.max_pool2d(y, 2), 0.1)
+    return x.mean((2, 3))
+
+
 def conv4(body: Tensors, x: torch.Tensor, pool: bool, vmapped: bool = False) -> torch.Tensor:
-    for kernel, scale, offset in zip(body[::3], body[1::3], body[2::3], strict=True):
-        x = functional.conv2d(x, kernel, stride=1 if pool else 2, padding=1)
-        if vmapped:
-            # Under vmap, batch_norm's own scale and offset give inexact second derivatives.
-            x = functional.batch_norm(x, None, None, training=True)
-            x = torch.addcmul(offset[:, None, None], x, scale[:, None, None])
-        else:
-            x = functional.batch_norm(x, None, None, scale, offset, training=True)
+    for start in range(0, len(body), 3):
+        x = _conv_norm(x, body[start : start + 3], 1 if pool else 2, vmapped)
         # Pooling first gives the same result, and leaves ReLU a quarter of the work.
         x = functional.relu(functional.max_pool2d(x, 2) if pool else x)
     return x.permute(0, 2, 3, 1).flatten(1) if pool else x.mean((2, 3))
@@ -58,11 +76,16 @@ def _descend(weights: Tensors, grads: Tensors) -> Tensors:
     return [w.sub(g, alpha=INNER_RATE) for w, g in zip(weights, grads, strict=True)]
 
 
+def _inner_gradient(workload: Maml, fast: Tensors, task: Tensors) -> Tensors:
+    is_exact = workload.gradient == "exact"
+    return torch.autograd.grad(loss(workload, fast, *task[:2]), fast, create_graph=is_exact)
+
+
 def autograd_loop(workload: Maml, weights: Tensors) -> MetaGradient:
     def task_gradient(task: Tensors) -> Tensors:
         fast = weights
         for _ in range(workload.inner_steps):
-            grads = torch.autograd.grad(loss(workload, fast, *task[:2]), fast, create_graph=True)
+            grads = _inner_gradient(workload, fast, task)
             fast = _descend(fast, grads)
         return torch.autograd.grad(loss(workload, fast, *task[2:]), weights)
 
@@ -83,10 +106,13 @@ def higher_loop(workload: Maml, weights: Tensors) -> MetaGradient:
         network.register_parameter(name, weight)
 
     def task_gradient(task: Tensors) -> Tensors:
-        with higher.innerloop_ctx(network, sgd, copy_initial_weights=False) as (fast, optimizer):
+        is_exact = workload.gradient == "exact"
+        options = {"copy_initial_weights": False, "track_higher_grads": is_exact}
+        with higher.innerloop_ctx(network, sgd, **options) as (fast, optimizer):
             for _ in range(workload.inner_steps):
                 optimizer.step(fast(*task[:2]))
-            return torch.autograd.grad(fast(*task[2:]), weights)
+            targets = weights if is_exact else list(fast.parameters())
+            return torch.autograd.grad(fast(*task[2:]), targets)
 
     return task_by_task(task_gradient)
 
@@ -100,7 +126,7 @@ def torchopt_loop(workload: Maml, weights: Tensors) -> MetaGradient:
         fast = tuple(weights)
         state = sgd.init(fast)
         for _ in range(workload.inner_steps):
-            grads = torch.autograd.grad(loss(workload, fast, *task[:2]), fast, create_graph=True)
+            grads = _inner_gradient(workload, fast, task)
             updates, state = sgd.update(grads, state, inplace=False)
             fast = torchopt.apply_updates(fast, updates, inplace=False)
         return torch.autograd.grad(loss(workload, fast, *task[2:]), weights)
@@ -117,7 +143,8 @@ def torch_func(
 
     def task_loss(weights: Tensors, task: Tensors) -> torch.Tensor:
         for _ in range(workload.inner_steps):
-            grads = torch.func.grad(set_loss)(weights, *task[:2])
+            at = weights if workload.gradient == "exact" else [w.detach() for w in weights]
+            grads = torch.func.grad(set_loss)(at, *task[:2])
             weights = _descend(weights, grads)
         return set_loss(weights, *task[2:])
 

@@ -107,15 +107,22 @@ def bench(
     channels: Annotated[int | None, typer.Option(help="The channels of the images.")] = None,
     width: Annotated[int | None, typer.Option(help="The width of the model.")] = None,
     pool: Annotated[bool | None, typer.Option(help="Max-pool, or use stride 2.")] = None,
+    network: Annotated[str | None, typer.Option(help="For MAML: conv4 or resnet12.")] = None,
     length: Annotated[int | None, typer.Option(help="Vectors that the NTM copies.")] = None,
     laps: Annotated[int, typer.Option(min=1, help="Timed turns for each gradient.")] = 5,
     out: Annotated[Path, typer.Option(help="Where bench.json and bench.png go.")] = Path("runs"),
     as_json: Json = False,
 ) -> None:
     """Measure tasks a second, compile time and peak memory; for MAML, exact and first-order."""
-    shape = {"ways": ways, "shots": shots, "queries": queries, "tasks": tasks, "pool": pool}
+    shape: dict[str, object] = {
+        "ways": ways,
+        "shots": shots,
+        "queries": queries,
+        "tasks": tasks,
+        "pool": pool,
+    }
     shape |= {"inner_steps": inner_steps, "image_size": image_size}
-    shape |= {"channels": channels, "width": width, "length": length}
+    shape |= {"channels": channels, "width": width, "network": network, "length": length}
     with _plain_errors():
         from metajax.cli.bench import run
 

@@ -41,7 +41,7 @@ def run(
     text = json.dumps(results, indent=2)
     write_text(out / "bench.json", text + "\n")
     rates: dict[str, dict[str, float]] = {
-        name: {g: row[g]["tasks_per_second"] for g in chosen[name].gradients}
+        name: {g: row[g]["tasks_per_second"] for g in chosen[name].variants()}
         for name, row in rows.items()
     }
     plots.throughput(rates, f"Tasks a second on {results['hardware']}", out / "bench.png")
@@ -59,8 +59,9 @@ def hardware() -> str:
 
 
 def _measure(workload: Workload, laps: int) -> dict[str, Any]:
+    variants = workload.variants().items()
     timings = race(
-        {g: functools.partial(train_forever, workload, g, "auto") for g in workload.gradients}, laps
+        {name: functools.partial(train_forever, w, "auto") for name, w in variants}, laps
     )
     row: dict[str, Any] = {"shape": dataclasses.asdict(workload)}
     for gradient, timing in timings.items():
@@ -72,15 +73,18 @@ def _measure(workload: Workload, laps: int) -> dict[str, Any]:
         }
     if "first-order" in timings:
         row["exact_cost"] = timings["exact"].times_slower_than(timings["first-order"])
+    if "non-transductive" in timings:
+        row["default_cost"] = timings["non-transductive"].times_slower_than(timings["exact"])
     return row
 
 
 def _table(workloads: Mapping[str, Workload], rows: Mapping[str, Any]) -> Table:
     table = Table("workload", "gradient", box=box.SIMPLE_HEAD, pad_edge=False, padding=0)
+    table.caption = "Cost: of exact over first-order, and of non-transductive over exact."
     for heading in ("tasks/s", "ms/update", "compile s", "peak MB", "cost"):
         table.add_column(heading, justify="right")
     for name, row in rows.items():
-        for gradient in workloads[name].gradients:
+        for gradient in workloads[name].variants():
             rate, milliseconds, compiling, megabytes = row[gradient].values()
             figures = (
                 f"{rate:,.1f}",
@@ -88,7 +92,9 @@ def _table(workloads: Mapping[str, Workload], rows: Mapping[str, Any]) -> Table:
                 f"{compiling:.1f}",
                 f"{megabytes:,.0f}",
             )
-            is_exact = gradient == "exact"
-            cost = f"{row['exact_cost']:.2f}x" if is_exact and "exact_cost" in row else ""
-            table.add_row(name if is_exact else "", gradient, *figures, cost)
+            cost = row.get(
+                {"exact": "exact_cost", "non-transductive": "default_cost"}.get(gradient)
+            )
+            shown = name if gradient == "exact" else ""
+            table.add_row(shown, gradient, *figures, f"{cost:.2f}x" if cost else "")
     return table

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any, ClassVar, Literal, get_args
+from typing import Any, Literal
 
 import jax
 import numpy as np
@@ -19,6 +19,7 @@ from metajax.learners.mann import mann
 from metajax.learners.matching import matching_net
 from metajax.learners.ntm import ntm
 from metajax.learners.protonet import protonet
+from metajax.models.model import Model
 from metajax.runs.race import Lap
 from metajax.training.devices import use_all_cores
 from metajax.training.fit import fit
@@ -26,23 +27,27 @@ from metajax.training.plan import PlanChoice
 
 INNER_RATE, OUTER_RATE = 0.01, 1e-3
 READ_STEPS = 3
+NETWORKS = ("conv4", "resnet12")
 
 
 @dataclasses.dataclass(frozen=True)
 class Workload:
     """One update is the meta-gradient of `tasks` tasks, and an Adam step."""
 
-    gradients: ClassVar[tuple[Gradient, ...]] = ("exact",)
     tasks: int = dataclasses.field(kw_only=True)
 
     def __post_init__(self) -> None:
         require_at_least(1, **{k: v for k, v in vars(self).items() if type(v) is int})
 
-    def learner(self, gradient: Gradient = "exact") -> Learner:
+    def learner(self) -> Learner:
         raise NotImplementedError
 
     def sampler(self) -> Sampler:
         raise NotImplementedError
+
+    def variants(self) -> dict[str, "Workload"]:
+        """The workload as "exact", and the others that its cost is compared with."""
+        return {"exact": self}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,10 +55,9 @@ class Maml(Workload):
     """MAML with inner SGD.
 
     Without an `image_size`, the task is a sinusoid and the model an MLP with two hidden layers.
-    Otherwise it is Conv-4 on random images, transductive as in the MAML paper.
+    Otherwise it is `network` on random images, by default transductive as in the MAML paper.
     """
 
-    gradients = get_args(Gradient)
     image_size: int | None
     channels: int
     width: int
@@ -62,18 +66,34 @@ class Maml(Workload):
     shots: int
     queries: int
     inner_steps: int
+    network: str = "conv4"
+    gradient: Gradient = "exact"
+    transductive: bool = True
 
     def model(self) -> nnx.Module:
         rngs = nnx.Rngs(0)
+        if self.network not in NETWORKS:
+            raise unknown_name("network", self.network, NETWORKS)
         if self.image_size is None:
             return models.MLP(1, (self.width, self.width), 1, rngs=rngs)
+        if self.network == "resnet12":
+            return models.ResNet12(self.channels, self.width, self.ways, rngs=rngs)
         return models.Conv4(
             self.channels, self.width, self.ways, self.pool, self.image_size, rngs=rngs
         )
 
-    def learner(self, gradient: Gradient = "exact") -> Learner:
-        inner = optax.sgd(INNER_RATE)
-        return maml(self.model(), inner, self.inner_steps, gradient=gradient, transductive=True)
+    def learner(self) -> Learner:
+        return self.learner_of(self.model())
+
+    def learner_of(self, model: Model | nnx.Module) -> Learner:
+        inner, steps = optax.sgd(INNER_RATE), self.inner_steps
+        return maml(model, inner, steps, None, self.gradient, transductive=self.transductive)
+
+    def variants(self) -> dict[str, Workload]:
+        changes: dict[str, Any] = {"exact": {}, "first-order": {"gradient": "first-order"}}
+        if self.image_size:
+            changes["non-transductive"] = {"transductive": False}
+        return {name: dataclasses.replace(self, **change) for name, change in changes.items()}
 
     def sampler(self) -> Sampler:
         if self.image_size is None:
@@ -93,7 +113,7 @@ class Metric(Workload):
     shots: int
     queries: int
 
-    def learner(self, gradient: Gradient = "exact") -> Learner:
+    def learner(self) -> Learner:
         rngs = nnx.Rngs(0)
         encoder = models.Conv4(self.channels, self.width, None, True, self.image_size, rngs=rngs)
         if self.method == "protonet":
@@ -122,7 +142,7 @@ class Mann(Memory):
     ways: int
     shots: int
 
-    def learner(self, gradient: Gradient = "exact") -> Learner:
+    def learner(self) -> Learner:
         pixels = models.MLP(self.image_size**2, (), None, rngs=nnx.Rngs(0))
         sizes = (self.units, self.rows, self.width, self.heads)
         return mann(pixels, self.ways, "lrua", "one-hot", *sizes)
@@ -138,7 +158,7 @@ class Ntm(Memory):
 
     length: int
 
-    def learner(self, gradient: Gradient = "exact") -> Learner:
+    def learner(self) -> Learner:
         bits = data.Copies.bits
         return ntm(bits + 1, bits, self.units, self.rows, self.width, self.heads)
 
@@ -177,15 +197,18 @@ def _noise(side: int, channels: int, ways: int, shots: int, queries: int) -> Sam
     return data.class_sampler(data.Classes.from_labels(x, labels), ways, shots, queries)
 
 
-def train_forever(workload: Workload, gradient: Gradient, plan: PlanChoice, lap: Lap) -> None:
+def train_forever(workload: Workload, plan: PlanChoice, lap: Lap) -> None:
     """A job for `race`: train through `fit`, sampling included, with a lap for each callback."""
     use_all_cores()
+    fit_forever(workload.learner(), workload, plan, lap)
+
+
+def fit_forever(learner: Learner, workload: Workload, plan: PlanChoice, lap: Lap) -> None:
     steps = [0]
 
     def callback(step: int, metrics: dict[str, float]) -> None:
         steps.append(step)
         lap(step - steps[-2])
 
-    learner, sampler = workload.learner(gradient), workload.sampler()
-    optimizer, key = optax.adam(OUTER_RATE), jax.random.key(0)
+    sampler, optimizer, key = workload.sampler(), optax.adam(OUTER_RATE), jax.random.key(0)
     fit(learner, sampler, optimizer, 2**31 - 1, workload.tasks, key, callback=callback, plan=plan)
