@@ -32,7 +32,8 @@ def main(
     out: Annotated[Path, typer.Option(help="Where depth.json and depth.png go.")] = Path("runs"),
 ) -> None:
     """Run one workload at several depths, beside torch.func with all its tasks under vmap."""
-    rows = []
+    # Naming the hardware sets up the cores, which must come before any array is made.
+    device, rows = hardware(), []
     for count in steps or (5, 20, 100):
         exact = find_workload(workload, {"inner_steps": count})
         first_order = dataclasses.replace(exact, gradient="first-order")
@@ -48,8 +49,8 @@ def main(
         for name, timing in race(jobs, laps).items():
             rows.append({"who": name, "steps": count} | {k: getattr(timing, k) for k in _PANELS})
             print(rows[-1], flush=True)
-    write_text(out / "depth.json", json.dumps({"hardware": hardware(), "rows": rows}, indent=2))
-    _plot(rows, f"{workload} on {hardware()}", out / "depth.png")
+    write_text(out / "depth.json", json.dumps({"hardware": device, "rows": rows}, indent=2))
+    _plot(rows, f"{workload} on {device}", out / "depth.png")
 
 
 def _plot(rows: list[dict], title: str, path: Path) -> None:
