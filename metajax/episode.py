@@ -163,3 +163,8 @@ def require_kind(learner: str, episode: Any, *kinds: type) -> None:
             f"{learner} takes {names} here, not {type(episode).__name__}. "
             "Use a sampler that gives those."
         )
+
+
+def strongly_typed(tree: PyTree) -> PyTree:
+    """`tree` as arrays. A Python scalar's weak type would firm up in a loop, and compile twice."""
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), tree)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import optax
 from jax import lax
 
-from metajax.episode import PyTree
+from metajax.episode import PyTree, strongly_typed
 from metajax.errors import MetajaxError, require_at_least, unknown_name
 from metajax.gradients.hoisting import hoisted
 from metajax.gradients.implicit import Implicit, as_minimum
@@ -63,7 +63,7 @@ def inner_loop(
     require_at_least(1 if observe else 0, steps=steps)
     if steps == 0:
         return weights
-    weights = jax.tree.map(lambda a: jnp.asarray(a, jnp.result_type(a)), weights)
+    weights = strongly_typed(weights)
     like = (weights, jnp.int32(0))
 
     def is_too_much(traced: Any) -> bool:
@@ -87,9 +87,14 @@ def inner_loop(
 
     if isinstance(gradient, Implicit):
         weights = lax.stop_gradient(weights)
-    # A scan runs as fast as unrolled steps, and its compile time does not grow with them.
-    start, indices = (weights, optimizer.init(weights)), jnp.arange(steps, dtype=jnp.int32)
-    (weights, _), observed = lax.scan(step, start, indices, unroll=steps == 1)
+    start = (weights, optimizer.init(weights))
+    if steps == 1:
+        # Under `vmap`, a scan would give each task a copy of the weights that they all start from.
+        (weights, _), observed = step(start, jnp.int32(0))
+        observed = jax.tree.map(lambda a: jnp.asarray(a)[None], observed)
+    else:
+        # A scan runs as fast as unrolled steps, and its compile time does not grow with them.
+        (weights, _), observed = lax.scan(step, start, jnp.arange(steps, dtype=jnp.int32))
     if isinstance(gradient, Implicit):
         return as_minimum(gradient, steps - 1, inner_loss, lax.stop_gradient(weights))
     return observed if observe else weights

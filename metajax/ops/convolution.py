@@ -17,6 +17,7 @@ from jax.interpreters import ad
 
 from metajax.errors import MetajaxError
 from metajax.ops import patches
+from metajax.ops.dense import outer_products
 from metajax.ops.fence import fenced
 from metajax.ops.geometry import Geometry, Pair, flipped
 from metajax.ops.primitives import binary_primitive
@@ -26,8 +27,10 @@ Padding = str | int | Sequence[Pair]
 
 _ROLES = ("input", "kernel", "output")
 _LAYOUT = ("NHWC", "HWIO", "NHWC")
-# XLA's own kernel forms no patches, but it is slow on fewer channels or less work than this.
-_FEW_CHANNELS, _FEW_PATCH_ELEMENTS = 8, 2**19
+# With fewer channels, forming the patches of the output costs more than adding patches back.
+_FEW_CHANNELS = 8
+# A loop copies each task in and out, which costs one with fewer as much as its products.
+_FEW_PATCH_ELEMENTS = 2**19
 
 
 def conv(
@@ -76,7 +79,7 @@ def _portable(a: jax.Array, b: jax.Array, *, result: str, geometry: Geometry) ->
 def _pointwise(a: jax.Array, b: jax.Array, result: str, geometry: Geometry) -> jax.Array:
     first, second = lax.collapse(a, 0, 3), lax.collapse(b, 0, 3)
     if result == "kernel":
-        return patches.outer_products(first, second).reshape(geometry.kernel)
+        return outer_products(first, second).reshape(geometry.kernel)
     if result == "output":
         return (first @ second).reshape(*a.shape[:3], -1)
     return (second @ first.T).reshape(*b.shape[:3], -1)
@@ -91,7 +94,6 @@ def _cpu(a: jax.Array, b: jax.Array, *, result: str, geometry: Geometry) -> jax.
         return _cpu(b, flipped(a), result="output", geometry=geometry.reversed())
     if a.ndim > 4:
         one = functools.partial(_cpu, result=result, geometry=geometry)
-        # A loop copies each task in and out, which costs a small one as much as its products.
         images = b.shape[-4] if result == "input" else a.shape[-4]
         if images * patches.elements(geometry) <= _FEW_PATCH_ELEMENTS:
             return jax.vmap(one)(a, b)
@@ -102,15 +104,9 @@ def _cpu(a: jax.Array, b: jax.Array, *, result: str, geometry: Geometry) -> jax.
         return patches.input_of(a, b, geometry)
     # Half precision has no digits to spare for the transforms.
     tiling = best_tiling(geometry, len(a)) if a.dtype in (jnp.float32, jnp.float64) else None
-    if result == "kernel":
-        return tiling.kernel_of(a, b) if tiling else patches.kernel_of(a, b, geometry)
     if tiling:
-        return tiling.output_of(a, b)
-    if is_wide and len(a) * patches.elements(geometry) > _FEW_PATCH_ELEMENTS:
-        # The barriers stop XLA folding transposes in, which takes it off its fast kernel.
-        x, kernel = lax.optimization_barrier((a, b))
-        return lax.optimization_barrier(_native(x, kernel, geometry))
-    return patches.output_of(a, b, geometry)
+        return (tiling.kernel_of if result == "kernel" else tiling.output_of)(a, b)
+    return (patches.kernel_of if result == "kernel" else patches.output_of)(a, b, geometry)
 
 
 def _transpose(

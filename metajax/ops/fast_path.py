@@ -13,6 +13,7 @@ import numpy as np
 
 from metajax.episode import PyTree
 from metajax.ops import pooling
+from metajax.ops.dense import dense
 from metajax.ops.feature_maps import FeatureMaps
 from metajax.ops.general_convolution import Axis, general_conv
 from metajax.ops.geometry import Geometry
@@ -79,6 +80,15 @@ def _convolve(step: Step, x: Any, kernel: Any) -> list[Any] | None:
             gain = jnp.ones(kernel.shape[-1], dtype)
             return [FeatureMaps(ThinConvolution(x, kernel, geometry), gain)]
     return [general_conv(x, kernel, axes, groups).transpose(np.argsort(order))]
+
+
+def _multiply(step: Step, x: Any, weights: Any) -> list[Any] | None:
+    rows, matrix, result = (v.aval for v in (*step.invars, *step.outvars))
+    is_dense = step.params["dimension_numbers"] == (((rows.ndim - 1,), (0,)), ((), ()))
+    is_single = rows.dtype == matrix.dtype == result.dtype and result.dtype.itemsize >= 4
+    if is_dense and is_single and rows.ndim >= matrix.ndim == 2:
+        return [dense(jnp.asarray(_finished(x)), jnp.asarray(_finished(weights)))]
+    return None
 
 
 def _channels_last(axes: Sequence[int]) -> tuple[int, ...]:
@@ -170,6 +180,7 @@ def _pool_sums(step: Step, x: Any) -> list[Any] | None:
 
 _RULES: dict[str, Callable[..., Sequence[Any] | None]] = {
     "conv_general_dilated": _convolve,
+    "dot_general": _multiply,
     **dict.fromkeys(("add", "sub", "mul", "div"), _scale_or_shift),
     "jit": _measure,
     "custom_jvp_call": _rectify,

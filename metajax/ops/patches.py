@@ -1,16 +1,20 @@
 """A convolution's three maps as products with a matrix of its windows."""
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from metajax.ops.chunks import map_chunks, sum_chunks
+from metajax.ops.dense import outer_products
 from metajax.ops.fence import fence
-from metajax.ops.geometry import Geometry, Pair, framed, pad_images
+from metajax.ops.geometry import Geometry, Pair, pad_images
+from metajax.ops.pooling import gate
 
 
 def patches(x: jax.Array, window: Sequence[int], strides: Pair) -> jax.Array:
@@ -49,17 +53,6 @@ def input_of(kernel: jax.Array, y: jax.Array, geometry: Geometry) -> jax.Array:
     )
 
 
-def outer_products(a: jax.Array, b: jax.Array) -> jax.Array:
-    """`a.T @ b`, by transposing as few values as will do.
-
-    XLA's fast matrix product cannot read a transposed left operand, and the barriers stop it
-    from folding the transposes into its slow one.
-    """
-    if a.size <= b.size + a.shape[1] * b.shape[1]:
-        return lax.optimization_barrier(lax.optimization_barrier(a).T) @ b
-    return lax.optimization_barrier(outer_products(b, a)).T
-
-
 def elements(geometry: Geometry) -> int:
     """The size of one image's patches."""
     return math.prod(geometry.outputs) * math.prod(geometry.kernel[:3])
@@ -71,25 +64,25 @@ def _rows(x: jax.Array, geometry: Geometry) -> jax.Array:
 
 
 def _added_back(kernel: jax.Array, y: jax.Array, geometry: Geometry) -> jax.Array:
-    """Add each patch back to its pixels, a phase of the stride at a time.
+    """Have each pixel fetch its share of the few patches that cover it.
 
-    Transposing `patches` would instead make a full-sized, mostly zero image for every tap.
+    Transposing `patches` would scatter instead, which XLA does a value at a time.
     """
-    (down, across), (rows, columns, channels, _) = geometry.strides, geometry.kernel
-    taps = (lax.collapse(y, 0, 3) @ lax.collapse(kernel, 0, 3).T).reshape(*y.shape[:3], -1)
-    extra_rows, extra_columns = (rows - 1) // down, (columns - 1) // across
+    rows, columns, channels, _ = geometry.kernel
+    taps = (lax.collapse(y, 0, 3) @ lax.collapse(kernel, 0, 3).T).reshape(len(y), -1, channels)
+    taps, shares = fence(taps), []
+    axes = zip(geometry.image, (rows, columns), geometry.strides, geometry.padding, strict=False)
+    for (down, row), (across, column) in itertools.product(*(_covers(*axis) for axis in axes)):
+        place = np.broadcast_arrays(down[:, None], across, row[:, None], column)
+        sizes = (*geometry.outputs, rows, columns)
+        exists = np.all([(at >= 0) & (at < size) for at, size in zip(place, sizes, strict=True)], 0)
+        index = np.ravel_multi_index(place, sizes, "clip").ravel()
+        share = taps.at[:, index].get(mode="promise_in_bounds")
+        shares.append(gate(share, jnp.asarray(exists.reshape(-1, 1))))
+    return fence(functools.reduce(jnp.add, shares)).reshape(len(y), *geometry.image)
 
-    def placed(i: int, j: int) -> jax.Array:
-        tap = lax.slice_in_dim(
-            taps, (i * columns + j) * channels, (i * columns + j + 1) * channels, axis=3
-        )
-        top, left = i // down, j // across
-        return pad_images(tap, ((top, extra_rows - top), (left, extra_columns - left)))
 
-    def phase(row: int, column: int) -> jax.Array:
-        places = itertools.product(range(row, rows, down), range(column, columns, across))
-        return sum((placed(i, j) for i, j in places), jnp.zeros_like(placed(0, 0)))
-
-    lines = [jnp.concatenate([phase(i, j) for j in range(across)], 3) for i in range(down)]
-    x = jnp.stack(lines, 2).reshape(len(y), down * lines[0].shape[1], -1, channels)
-    return framed(x, [(-before, 0) for before, _ in geometry.padding], geometry.image)
+def _covers(size: int, taps: int, stride: int, padding: Pair) -> list[tuple[np.ndarray, ...]]:
+    """Along an axis, the windows that may cover each pixel, and with which of their taps."""
+    window, tap = np.divmod(np.arange(size) + padding[0], stride)
+    return [(window - back, tap + back * stride) for back in range(math.ceil(taps / stride))]

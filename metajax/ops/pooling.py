@@ -80,8 +80,8 @@ def _window_places(x: jax.Array, size: int) -> list[jax.Array]:
     ]
 
 
-def _gate(x: jax.Array, is_open: jax.Array) -> jax.Array:
-    # On a CPU, `where` compiles to branches that mispredict: it is up to 7 times slower.
+def gate(x: jax.Array, is_open: jax.Array) -> jax.Array:
+    """`x` or zero. On a CPU, `where` compiles to branches that take up to 7 times as long."""
     bits = jnp.dtype(f"int{8 * x.dtype.itemsize}")
     return lax.bitcast_convert_type(
         lax.bitcast_convert_type(x, bits) & -is_open.astype(bits), x.dtype
@@ -89,7 +89,7 @@ def _gate(x: jax.Array, is_open: jax.Array) -> jax.Array:
 
 
 def _pick(x: jax.Array, winner: jax.Array, *, size: int, image: tuple[int, int]) -> jax.Array:
-    kept = [_gate(value, winner == place) for place, value in enumerate(_window_places(x, size))]
+    kept = [gate(value, winner == place) for place, value in enumerate(_window_places(x, size))]
     return functools.reduce(jnp.add, kept)
 
 
@@ -98,11 +98,11 @@ def _spread(y: jax.Array, winner: jax.Array, *, size: int, image: tuple[int, int
     shape = (*batch, down, size, across, size, channels)
     if down == across == 1:
         # Lone windows feed a matrix product, and XLA does not vectorise a broadcast into one.
-        x = jnp.concatenate([_gate(y, winner == place) for place in range(size * size)], -1)
+        x = jnp.concatenate([gate(y, winner == place) for place in range(size * size)], -1)
     else:
         row, column = (lax.broadcasted_iota(winner.dtype, shape, len(batch) + i) for i in (1, 3))
         y, winner = (jnp.broadcast_to(a[..., None, :, None, :], shape) for a in (y, winner))
-        x = _gate(y, winner == size * row + column)
+        x = gate(y, winner == size * row + column)
     x = x.reshape(*batch, down * size, across * size, channels)
     return jnp.pad(x, [*[(0, 0)] * len(batch), (0, image[0] % size), (0, image[1] % size), (0, 0)])
 
@@ -129,7 +129,7 @@ def _define_linear(primitive: Primitive, transpose: Primitive) -> None:
     ad.primitive_transposes[primitive] = cotangent
 
 
-_gate_p = binary_primitive("metajax_gate", _gate, _gate)
+_gate_p = binary_primitive("metajax_gate", gate, gate)
 _pick_p = binary_primitive("metajax_pick", _pick, _apart(_pick))
 _spread_p = binary_primitive("metajax_spread", _spread, _apart(_spread))
 _define_linear(_gate_p, _gate_p)

@@ -14,10 +14,10 @@ import jax.numpy as jnp
 from jax import lax
 
 from metajax.ops.chunks import map_chunks, sum_chunks
-from metajax.ops.convolution import conv
+from metajax.ops.dense import dense, outer_products
 from metajax.ops.geometry import Geometry, framed, pad_images
 from metajax.ops.normalization import Statistics
-from metajax.ops.patches import outer_products, patches
+from metajax.ops.patches import patches
 from metajax.ops.pooling import max_pool
 
 _MOST_CHANNELS, _MOST_PATCH = 4, 100
@@ -59,7 +59,7 @@ class ThinConvolution:
     def output(self, gain: jax.Array, affine: Map, activate: Map) -> jax.Array:
         """`activate(affine(output))`, where `affine` scales channels by `gain` and shifts them."""
         rows = self._windows.patches
-        z = _product(lax.collapse(rows, 0, 3), lax.collapse(self._kernel, 0, 3) * gain)
+        z = dense(lax.collapse(rows, 0, 3), lax.collapse(self._kernel, 0, 3) * gain)
         return activate(z + affine(self._at_centre())).reshape(*rows.shape[:3], -1)
 
     def can_pool(self, size: int) -> bool:
@@ -72,7 +72,7 @@ class ThinConvolution:
         tiles, offset = self._windows.tiles, affine(self._at_centre())
 
         def pool(tiles: jax.Array) -> jax.Array:
-            windows = (tiles @ weights).reshape(len(tiles), _TILE, _TILE, -1)
+            windows = dense(tiles, weights).reshape(len(tiles), _TILE, _TILE, -1)
             return activate(max_pool(windows, _TILE).reshape(len(tiles), -1) + offset)
 
         y = map_chunks(pool, lax.collapse(tiles, 0, 3), row_elements=8 * weights.shape[1])
@@ -120,11 +120,6 @@ class _Windows:
     @functools.cached_property
     def _padded(self) -> jax.Array:
         return pad_images(self._x, self._geometry.padding) - self.centre
-
-
-def _product(rows: jax.Array, weights: jax.Array) -> jax.Array:
-    """`rows @ weights`, as a convolution for the sake of its faster gradient."""
-    return conv(rows[:, None, None], weights[None, None])[:, 0, 0]
 
 
 def _span(taps: int, tile: int) -> int:

@@ -9,10 +9,9 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import optax
 
-from metajax.episode import Sampler
+from metajax.episode import Sampler, strongly_typed
 from metajax.errors import Diverged, Interrupted, MetajaxError, require_at_least
 from metajax.learners.interface import Learner
 from metajax.models.model import Params
@@ -122,7 +121,7 @@ def fit(
     require_at_least(1, validate_every=validate_every)
     key = jax.random.key(0) if key is None else key
     init_key, train_key, validation_key = jax.random.split(key, 3)
-    params = jax.tree.map(_strongly_typed, learner.init(init_key) if params is None else params)
+    params = strongly_typed(learner.init(init_key) if params is None else params)
     progress = _Progress(TrainState(params, optimizer.init(params.weights)), best=params)
 
     settings = {"tasks": tasks, "key": jax.random.key_data(key).tolist()}
@@ -183,11 +182,6 @@ def load_best(directory: Path, like: Params) -> tuple[Params, int]:
         raise MetajaxError(f"{directory} has no checkpoint yet. Train it first.")
     arrays, record = Checkpoints(directory, read_only=True).restore({"best": like})
     return arrays["best"], record["progress"]["best_step"]
-
-
-def _strongly_typed(leaf: Any) -> jax.Array:
-    # A Python scalar's weak type would firm up after one update, and force a second compile.
-    return jnp.asarray(leaf, jnp.result_type(leaf))
 
 
 def _divergence(start: int, stop: int, checkpoints: Checkpoints | None) -> Diverged:

@@ -12,6 +12,7 @@ from jax.sharding import PartitionSpec
 
 from metajax.episode import PyTree
 from metajax.errors import MetajaxError, require_at_least, unknown_name
+from metajax.tracing import all_steps
 from metajax.training.devices import AXIS, mesh_of
 
 # Tasks share a `vmap` on a CPU while their largest arrays together stay in a core's cache.
@@ -68,7 +69,8 @@ def choose_plan(
         groups, width = available, 1
     elif choice == "auto":
         jaxpr = jax.make_jaxpr(task)(*inputs).jaxpr
-        largest = _largest_array(jaxpr)
+        results = (result.aval for step in all_steps(jaxpr) for result in step.outvars)
+        largest = max((getattr(result, "size", 1) for result in results), default=1) or 1
         if splits_rows:
             split = max(1, min(available // tasks, largest // _ELEMENTS_A_PART))
         groups, width = available // split, max(1, _VECTOR_ELEMENTS // largest)
@@ -124,14 +126,6 @@ def compile_for(f: Callable[..., PyTree], plan: Plan) -> Any:
             options["xla_cpu_enable_concurrency_optimized_scheduler"] = False
             options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
     return jax.jit(f, compiler_options=options)
-
-
-def _largest_array(jaxpr: Any) -> int:
-    sizes = [1]
-    for step in jaxpr.eqns:
-        sizes += [getattr(result.aval, "size", 1) for result in step.outvars]
-        sizes += [_largest_array(inner) for inner in jaxprs_in_params(step.params)]
-    return max(sizes)
 
 
 def _is_recurrent(jaxpr: Any, is_in_loop: bool = False) -> bool:
