@@ -5,7 +5,7 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from metajax.cli import pictures, plots, process
+from metajax.cli import process
 from metajax.cli.evaluate import print_reports
 from metajax.cli.progress import showing_progress
 from metajax.runs.config import data_changes, find_config, parse_setting, read_config, task_changes
@@ -50,6 +50,9 @@ def run(
 
                 result = train(folder.path, callback)
         finally:
+            # Matplotlib takes most of a second to import, which the first update need not wait for.
+            from metajax.cli import pictures, plots
+
             if rows := folder.metrics():
                 plots.learning_curves(rows, folder.path / "learning-curves.png")
 

@@ -1,7 +1,10 @@
 """Many outer updates, sampling included, in one compiled call."""
 
+import ctypes
 import functools
+import platform
 import time
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -84,7 +87,8 @@ class Updater:
                 is_finite,
             )
 
-        self._compiled = compile_for(on_devices(run, self.plan), self.plan)
+        self._run = compile_for(on_devices(run, self.plan), self.plan)
+        self._compiled: Callable[..., PyTree] | None = None
         self._fixed = replicate((sampler, key), self.plan.devices)
         is_shared = self.plan.devices > 1 and jax.default_backend() == "cpu"
         self._most = _MOST_TASKS_A_SHARED_CALL // tasks if is_shared else _MOST_UPDATES_A_CALL
@@ -95,9 +99,17 @@ class Updater:
     ) -> tuple[TrainState, int, dict[str, float], bool]:
         """Go from `step` towards `limit`; return the state, step, mean metrics and finiteness."""
         stop, started = min(limit, step + self._count), time.perf_counter()
-        state = replicate(state, self.plan.devices)
-        results = self._compiled(state, *self._fixed, np.int32(step), np.int32(stop))
-        state, metrics, is_finite = on_one_device(jax.block_until_ready(results))
+        inputs = (replicate(state, self.plan.devices), *self._fixed, np.int32(step), np.int32(stop))
+        if self._compiled is None:
+            self._compiled = self._run.lower(*inputs).compile()
+            _return_freed_memory()
+        state, metrics, is_finite = on_one_device(jax.block_until_ready(self._compiled(*inputs)))
         seconds = (time.perf_counter() - started) / (stop - step)
         self._count = max(1, min(self._most, round(_SECONDS_A_CALL / seconds)))
         return state, stop, {name: float(a) for name, a in metrics.items()}, bool(is_finite)
+
+
+def _return_freed_memory() -> None:
+    """Compiling frees hundreds of megabytes, which glibc would keep for the whole run."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
