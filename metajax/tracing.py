@@ -55,6 +55,11 @@ def all_steps(function: Any) -> Iterator[Step]:
             yield from all_steps(body)
 
 
+def has_effects(step: Step) -> bool:
+    """Whether `step` does more than give its outputs. JAX also counts naming an axis of devices."""
+    return any(type(effect).__name__ != "NamedAxisEffect" for effect in step.effects)
+
+
 def origin(step: Step) -> str:
     """The name, file and line of the function that a step with its own derivative calls."""
     body = step.params["call_jaxpr"]

@@ -141,6 +141,23 @@ def test_float32_blocks_are_accurate_on_raw_pixels(options, channels):
         np.testing.assert_allclose(statistics, expected_statistics, rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.parametrize("rows", [(3,), (4, 5)])
+@pytest.mark.parametrize("axes", [(0, 0), (1, None), (None, 2)])
+def test_dense_layers_under_two_vmaps(float64, rows, axes):
+    def twice_mapped(f):
+        return jax.vmap(jax.vmap(f, axes), (0, None) if axes == (0, 0) else (0, 0))
+
+    def shape(each, axis):
+        return each if axis is None else (*each[:axis], 2, *each[axis:])
+
+    weights = shape((6, 4), axes[1]) if axes == (0, 0) else (3, *shape((6, 4), axes[1]))
+    arguments = normal((3, *shape((*rows, 6), axes[0])), weights)
+    assert "dot_general" not in primitives(fast(jnp.matmul), *normal((*rows, 6), (6, 4)))
+    assert_same_to_second_order(
+        twice_mapped(fast(jnp.matmul)), twice_mapped(jnp.matmul), *arguments
+    )
+
+
 def test_convolutions_inside_loops_branches_and_checkpoints(float64):
     def network(x, kernel):
         @jax.checkpoint

@@ -11,6 +11,7 @@ from helpers import (
     assert_close,
     assert_gradient_matches_differences,
     assert_identical,
+    in_float64,
     noise_sampler,
 )
 from hypothesis import given
@@ -67,6 +68,27 @@ def test_meta_gradients_equal_finite_differences(float64, monkeypatch, make, req
     assert_gradient_matches_differences(make(), sampler(KEY))
 
 
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda model: metajax.maml(model, SGD, 2),
+        lambda model: metajax.imaml(model, SGD, 2, solver_steps=2, transductive=True),
+    ],
+    ids=["maml", "imaml"],
+)
+def test_devices_that_share_a_task_give_its_gradient(float64, monkeypatch, make):
+    monkeypatch.setattr(inner_loop, "MOST_KEPT_BYTES_IN_FEW_STEPS", 0)
+    model = stock()
+    model.splits_rows = True
+    learner, episodes = make(model), jax.vmap(IMAGES)(KEY[None])
+    inputs = (in_float64(learner.init(KEY)), episodes, KEY)
+    # Six rows leave the last of four devices only padding.
+    plans = (metajax.Plan(4, 1, split=4), "vmap")
+    split, whole = (metajax.meta_gradient(learner, plan)(*inputs)[0] for plan in plans)
+    assert learner.splits_rows
+    assert_close(split, whole, 1e-10)
+
+
 def test_meta_sgd_on_a_line():
     # One step ends at 2 * rate = 0.2, where the query loss has slope -3.6.
     assert_close(on_the_line(metajax.meta_sgd(line(), 0.1))[1], [-3.6 * 0.8, -3.6 * 2], 1e-6)
@@ -113,7 +135,7 @@ def test_anil_adapts_the_last_layer_and_runs_the_body_once_on_each_set():
     assert_identical(adapted["layers"], params.weights["layers"])
     assert np.all(adapted["head"]["kernel"] != params.weights["head"]["kernel"])
     traced = jax.make_jaxpr(learner.loss)(params, episode, KEY)
-    products = (step for step in all_steps(traced) if step.primitive.name == "dot_general")
+    products = (step for step in all_steps(traced) if step.primitive.name == "metajax_dense")
     assert sum(step.invars[1].aval.shape == (4, 7) for step in products) == 2
 
 

@@ -7,7 +7,7 @@ import jax
 from jax.tree_util import Partial
 
 from metajax.episode import PyTree
-from metajax.tracing import Step, bind, interpret
+from metajax.tracing import Step, bind, has_effects, interpret
 
 
 class _Slot:
@@ -31,7 +31,7 @@ def hoisted(f: Callable[..., PyTree], *like: PyTree) -> Partial:
         return value
 
     def visit(step: Step, inputs: list[Any]) -> Sequence[Any]:
-        if not step.effects and not any(isinstance(value, _Slot) for value in inputs):
+        if not has_effects(step) and not any(isinstance(value, _Slot) for value in inputs):
             return bind(step, inputs)
         later.append((step, [explicit(v) for v in inputs], [_Slot() for _ in step.outvars]))
         return later[-1][2]

@@ -20,7 +20,7 @@ from jax.tree_util import Partial
 
 from metajax.episode import PyTree
 from metajax.ops.primitives import with_leading_axis
-from metajax.tracing import Step, all_steps, origin
+from metajax.tracing import Step, all_steps, has_effects, origin
 
 Places = tuple[int, ...]
 
@@ -54,7 +54,7 @@ def _is_opaque(step: Step) -> bool:
     """A user's own derivative need not be symmetric, or allow forward mode."""
     if step.primitive.name == "custom_jvp_call":
         return str(Path(jax.__file__).parent / "_src") not in origin(step)
-    return step.primitive.name == "custom_vjp_call" or bool(step.effects)
+    return step.primitive.name == "custom_vjp_call" or has_effects(step)
 
 
 _forward_over_reverse = jax.custom_jvp(gradient_of)

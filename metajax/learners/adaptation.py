@@ -145,7 +145,8 @@ class Adaptation:
             require_kind(self.name, episode, Episode)
             return self._metrics(adapt(params, episode.support, key), episode.query, None)
 
-        return Learner(init, adapt, predict, loss, score, transductive=self.transductive)
+        functions, splits_rows = (init, adapt, predict, loss, score), self.network.splits_rows
+        return Learner(*functions, transductive=self.transductive, splits_rows=splits_rows)
 
     def _task(
         self, params: Params, support: Examples, order_key: jax.Array, dropout_key: jax.Array | None
@@ -160,8 +161,12 @@ class Adaptation:
 
         def run(examples: Examples, fast: PyTree, step: jax.Array) -> tuple[jax.Array, PyTree]:
             key = None if dropout_key is None else jax.random.fold_in(dropout_key, step)
-            at = Params(whole(fast, step), state)
-            outputs, measured = self.network.measure(at, examples.x, examples.mask, key)
+            outputs, measured = self.network.on_rows(
+                lambda weights, x, mask: self.network.measure(Params(weights, state), x, mask, key),
+                whole(fast, step),
+                examples.x,
+                examples.mask,
+            )
             losses = self.example_loss(self._for_ways(outputs, support.ways), examples.y)
             return masked_mean(losses, examples.mask), measured
 
@@ -189,11 +194,13 @@ class Adaptation:
     def _answer(
         self, adapted: FastWeights, x: PyTree, mask: jax.Array | None, key: jax.Array | None
     ) -> PyTree:
-        if self.transductive:
-            fast = Params(adapted.weights, adapted.state)
-            outputs, _ = self.network.run(fast, x, normalization="batch", key=key, mask=mask)
-        else:
-            outputs = self.network.run_measured(adapted.weights, adapted.state, x, key)
+        def run(weights: PyTree, x: PyTree, mask: jax.Array | None) -> tuple[PyTree, PyTree]:
+            if not self.transductive:
+                return self.network.run_measured(weights, adapted.state, x, key), None
+            fast = Params(weights, adapted.state)
+            return self.network.run(fast, x, normalization="batch", key=key, mask=mask)
+
+        outputs, _ = self.network.on_rows(run, adapted.weights, x, mask)
         return self._for_ways(outputs, adapted.ways)
 
     def _metrics(self, adapted: FastWeights, query: Examples, key: jax.Array | None) -> Metrics:

@@ -1,7 +1,6 @@
 """Learners that adapt on the embeddings of an encoder, and leave the encoder alone."""
 
 import dataclasses
-import functools
 from typing import Any
 
 import jax
@@ -13,7 +12,6 @@ from metajax.learners.interface import Aux, Frozen, Learner
 from metajax.learners.objectives import Metrics
 from metajax.models.from_nnx import as_model
 from metajax.models.model import Model, Params, extend, separate
-from metajax.models.split_rows import split_rows
 
 
 def on_embeddings(
@@ -28,7 +26,6 @@ def on_embeddings(
         features: The size of an embedding, if `head` depends on it.
     """
     network = as_model(encoder)
-    splits_rows = getattr(network, "splits_rows", False)
 
     def flattened(outputs: jax.Array) -> jax.Array:
         rows = outputs.reshape(len(outputs), -1)
@@ -54,12 +51,15 @@ def on_embeddings(
     def loss(params: Params, episode: Any, key: jax.Array) -> tuple[jax.Array, Aux]:
         (own, added), states = separate(params), []
 
-        def embed_batch(x: PyTree, mask: jax.Array | None) -> jax.Array:
-            outputs, state = network.run(own, x, normalization="running", key=key, mask=mask)
+        def run(weights: PyTree, x: PyTree, mask: jax.Array | None) -> tuple[PyTree, PyTree]:
+            at = Params(weights, own.state)
+            return network.run(at, x, normalization="running", key=key, mask=mask)
+
+        def embed_all(x: PyTree, mask: jax.Array | None) -> jax.Array:
+            outputs, state = network.on_rows(run, own.weights, x, mask)
             states.append(jax.lax.stop_gradient(state))
             return flattened(outputs)
 
-        embed_all = functools.partial(split_rows, embed_batch) if splits_rows else embed_batch
         value, aux = head.loss(added, map_inputs(embed_all, episode), jax.random.split(key)[1])
         state = extend(Params(None, states[0]), Params(None, aux.state)).state
         return value, Aux(aux.metrics, state)
@@ -83,7 +83,7 @@ def on_embeddings(
         score=score,
         frozen=Frozen(embed, score_embedded),
         trace=trace if head.trace else None,
-        splits_rows=splits_rows,
+        splits_rows=network.splits_rows,
     )
 
 

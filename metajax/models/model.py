@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from metajax.episode import PyTree, count_rows, join_rows
+from metajax.models.split_rows import Outcome, Run, split_rows
 from metajax.ops.fast_path import fast_path
 
 Normalization = Literal["stored", "batch", "running"]
@@ -50,10 +51,14 @@ class Model:
 
     A function that keeps state, such as running statistics, passes `params` as
     `Params(weights, state)`. It is then given a `Params` and returns `(outputs, new_state)`.
+
+    `splits_rows` promises that rows meet only in Flax's batch-norm layers and that nothing is
+    drawn at random. A module makes that promise by an attribute of the same name.
     """
 
     params: PyTree
     apply: Callable[..., Any]
+    splits_rows: bool = dataclasses.field(default=False, kw_only=True)
 
     @property
     def initial(self) -> Params:
@@ -113,6 +118,10 @@ class Model:
         )
         return jax.tree.map(lambda a: a[len(rows[1]) :], outputs)
 
+    def on_rows(self, run: Run, weights: PyTree, x: PyTree, mask: jax.Array | None) -> Outcome:
+        """`run(weights, x, mask)`, on spare devices too if this model allows it."""
+        return split_rows(run, weights, x, mask) if self.splits_rows else run(weights, x, mask)
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class FlaxModel(Model):
@@ -121,13 +130,10 @@ class FlaxModel(Model):
     Attributes:
         restore: Turns trained or adapted parameters back into what Flax expects: a new NNX
             module, or a dictionary of Linen variables.
-        splits_rows: Whether the module has an attribute of this name, by which it promises that
-            rows meet only in its batch-norm layers and that it draws nothing at random.
         output_size: The module's attribute of this name: the values in one row's output.
     """
 
     restore: Callable[[Any], Any]
-    splits_rows: bool = False
     output_size: int | None = None
 
     def run(

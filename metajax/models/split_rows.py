@@ -11,21 +11,25 @@ from metajax.episode import PyTree, count_rows
 from metajax.ops.normalization import Statistics
 
 ROWS = "metajax_rows"
+# A model's outputs and its state.
+Outcome = tuple[PyTree, PyTree]
+Run = Callable[[PyTree, PyTree, jax.Array | None], Outcome]
 
 # This device's fraction of the real rows, while it works on its part of a batch.
 _share: contextvars.ContextVar[jax.Array | None] = contextvars.ContextVar("share", default=None)
 
 
-def split_rows(
-    f: Callable[[PyTree, jax.Array | None], jax.Array], x: PyTree, mask: jax.Array | None
-) -> jax.Array:
-    """`f(x, mask)`, with a part of the rows on each device along the plan's `ROWS` axis.
+def split_rows(f: Run, weights: PyTree, x: PyTree, mask: jax.Array | None) -> Outcome:
+    """`f(weights, x, mask)`, with a part of the rows on each device.
 
-    Rows may meet only through `merged` statistics. The gradient is the mean of the devices'.
+    The devices are those along the plan's `ROWS` axis. Rows may meet only through `merged`
+    statistics.
     """
     devices, rows = jax.sharding.get_abstract_mesh().shape.get(ROWS, 1), count_rows(x)
     if devices == 1:
-        return f(x, mask)
+        return f(weights, x, mask)
+    # This changes no weight, but gives every device the whole gradient for its inner step.
+    weights = jax.tree.map(lambda a: lax.pmean(a, ROWS), weights)
     size = -(-rows // devices)
     picks = size * lax.axis_index(ROWS) + jnp.arange(size)
     part = jax.tree.map(lambda a: a[jnp.minimum(picks, rows - 1)], x)
@@ -34,10 +38,10 @@ def split_rows(
     try:
         # A part that is all padding needs statistics too, though they will have no weight.
         is_whole = mask is None and rows % devices == 0
-        outputs = f(part, None if is_whole else is_real | ~is_real.any())
+        outputs, state = f(weights, part, None if is_whole else is_real | ~is_real.any())
     finally:
         _share.reset(token)
-    return lax.all_gather(outputs, ROWS, tiled=True)[:rows]
+    return jax.tree.map(lambda a: lax.all_gather(a, ROWS, tiled=True)[:rows], outputs), state
 
 
 def merged(statistics: Statistics) -> Statistics:

@@ -21,7 +21,7 @@ from metajax.ops.geometry import Geometry, framed
 # Where the polynomials are evaluated, beside infinity. With all of these, float32 errs by 2e-6.
 _POINTS = (0, 1, -1, 0.5, -2, 2, -0.5)
 # What it costs to transform one value, in multiply-adds of a matrix product.
-_TRANSFORM_COST, _KERNEL_COST = 18, 12
+_TRANSFORM_COST, _KERNEL_COST = 18, 40
 # The estimate is rough and the program is longer, so a tiling must promise a clear gain.
 _WORTHWHILE = 0.8
 
