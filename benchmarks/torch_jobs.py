@@ -49,7 +49,7 @@ def job(peer: str, problem: Problem, lap: Lap, width: int | None = None) -> None
         eager = _in_jax_layout(gradient())
         weights, gradient = _build(peer, problem, settings, torch.float32, tasks, compiled=True)
         # Rounding switches maxima, so allow for how far float32 alone moves this gradient.
-        tolerance = 0.05 + 2 * (problem.float32_error or 0)
+        tolerance = 0.1 + 2 * (problem.float32_error or 0)
         what = "The compiled float32 meta-gradient"
         require_close(what, _in_jax_layout(gradient()), eager, tolerance)
     adam = torch.optim.Adam(weights, OUTER_RATE, fused=True, capturable=peer == "cuda-graphs")

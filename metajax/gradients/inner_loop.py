@@ -17,7 +17,7 @@ from metajax.gradients.recomputation import activation_bytes, gradient_of, recom
 
 Gradient = Literal["exact", "first-order"]
 
-# Recomputing costs a tenth to a third more time, so a loop of the usual few steps keeps more.
+# Recomputing costs time, so a loop of the usual few steps keeps more.
 _FEW_STEPS = 5
 MOST_KEPT_BYTES, MOST_KEPT_BYTES_IN_FEW_STEPS = 2**24, 2**30
 
