@@ -191,3 +191,11 @@ def test_paired_differences_have_students_interval():
     )
     difference = second.minus(first)
     assert (difference.value, difference.ci95) == pytest.approx((0.2, 4.3027 * 0.1 / 3**0.5), 1e-4)
+
+
+def test_fit_gives_the_same_weights_with_jit_disabled():
+    line = metajax.Model(jnp.ones((1, 1)), lambda w, x, **mode: x @ w)
+    job = (metajax.maml(line), metajax.data.Sinusoids(), optax.sgd(0.01), 2)
+    with jax.disable_jit():
+        eager = metajax.fit(*job)
+    assert_close(eager.params.weights, metajax.fit(*job).params.weights, 1e-5)

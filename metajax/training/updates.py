@@ -100,10 +100,11 @@ class Updater:
         """Go from `step` towards `limit`; return the state, step, mean metrics and finiteness."""
         stop, started = min(limit, step + self._count), time.perf_counter()
         inputs = (replicate(state, self.plan.devices), *self._fixed, np.int32(step), np.int32(stop))
-        if self._compiled is None:
+        if self._compiled is None and not jax.config.jax_disable_jit:  # type: ignore[attr-defined]
             self._compiled = self._run.lower(*inputs).compile()
             _return_freed_memory()
-        state, metrics, is_finite = on_one_device(jax.block_until_ready(self._compiled(*inputs)))
+        results = (self._compiled or self._run)(*inputs)
+        state, metrics, is_finite = on_one_device(jax.block_until_ready(results))
         seconds = (time.perf_counter() - started) / (stop - step)
         self._count = max(1, min(self._most, round(_SECONDS_A_CALL / seconds)))
         return state, stop, {name: float(a) for name, a in metrics.items()}, bool(is_finite)
