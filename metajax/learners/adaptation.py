@@ -145,8 +145,15 @@ class Adaptation:
             require_kind(self.name, episode, Episode)
             return self._metrics(adapt(params, episode.support, key), episode.query, None)
 
-        functions, splits_rows = (init, adapt, predict, loss, score), self.network.splits_rows
-        return Learner(*functions, transductive=self.transductive, splits_rows=splits_rows)
+        return Learner(
+            init,
+            adapt,
+            predict,
+            loss,
+            score,
+            transductive=self.transductive,
+            splits_rows=self.network.splits_rows,
+        )
 
     def _task(
         self, params: Params, support: Examples, order_key: jax.Array, dropout_key: jax.Array | None

@@ -70,7 +70,7 @@ def choose_plan(
     elif choice == "auto":
         jaxpr = jax.make_jaxpr(task)(*inputs).jaxpr
         results = (result.aval for step in all_steps(jaxpr) for result in step.outvars)
-        largest = max((getattr(result, "size", 1) for result in results), default=1) or 1
+        largest = max([1, *(getattr(result, "size", 1) for result in results)])
         if splits_rows:
             split = max(1, min(available // tasks, largest // _ELEMENTS_A_PART))
         groups, width = available // split, max(1, _VECTOR_ELEMENTS // largest)
