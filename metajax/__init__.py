@@ -7,13 +7,14 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from metajax import data, models, ops, testing
+    from metajax import data, models, ops, pretrained, testing
     from metajax.episode import Episode, Examples, Pairs, Stream
     from metajax.errors import Diverged, Interrupted, MetajaxError
     from metajax.gradients.implicit import Implicit
     from metajax.gradients.inner_loop import inner_loop
     from metajax.learners.baseline import baseline
     from metajax.learners.embedding import on_embeddings
+    from metajax.learners.fine_tuning import fine_tuned
     from metajax.learners.imaml import imaml
     from metajax.learners.interface import Aux, Learner
     from metajax.learners.maml import anil, maml
@@ -30,6 +31,8 @@ if TYPE_CHECKING:
     from metajax.models.from_linen import from_linen
     from metajax.models.from_nnx import from_nnx
     from metajax.models.model import Model, Params
+    from metajax.serving.classifier import Classifier, Prediction
+    from metajax.serving.regressor import Regressor
     from metajax.training.devices import use_all_cores
     from metajax.training.evaluate import Report, evaluate
     from metajax.training.fit import Result, fit
@@ -40,6 +43,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Aux",
+    "Classifier",
     "Diverged",
     "Episode",
     "Examples",
@@ -51,6 +55,8 @@ __all__ = [
     "Pairs",
     "Params",
     "Plan",
+    "Prediction",
+    "Regressor",
     "Report",
     "Result",
     "Stream",
@@ -58,6 +64,7 @@ __all__ = [
     "baseline",
     "data",
     "evaluate",
+    "fine_tuned",
     "fit",
     "from_linen",
     "from_nnx",
@@ -73,6 +80,7 @@ __all__ = [
     "ntm",
     "on_embeddings",
     "ops",
+    "pretrained",
     "proto_maml",
     "protonet",
     "reptile",
@@ -89,6 +97,7 @@ _MODULES = {
     "gradients.inner_loop": ("inner_loop",),
     "learners.baseline": ("baseline",),
     "learners.embedding": ("on_embeddings",),
+    "learners.fine_tuning": ("fine_tuned",),
     "learners.interface": ("Aux", "Learner"),
     "learners.imaml": ("imaml",),
     "learners.maml": ("anil", "maml"),
@@ -105,6 +114,8 @@ _MODULES = {
     "models.from_linen": ("from_linen",),
     "models.from_nnx": ("from_nnx",),
     "models.model": ("Model", "Params"),
+    "serving.classifier": ("Classifier", "Prediction"),
+    "serving.regressor": ("Regressor",),
     "training.devices": ("use_all_cores",),
     "training.evaluate": ("Report", "evaluate"),
     "training.fit": ("Result", "fit"),

@@ -168,3 +168,9 @@ def require_kind(learner: str, episode: Any, *kinds: type) -> None:
 def strongly_typed(tree: PyTree) -> PyTree:
     """`tree` as arrays. A Python scalar's weak type would firm up in a loop, and compile twice."""
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), tree)
+
+
+def named_leaves(tree: PyTree) -> dict[str, Any]:
+    """Each array of `tree` under its dotted path, as stored files name it."""
+    leaves = jax.tree.leaves_with_path(tree)
+    return {jax.tree_util.keystr(path, simple=True, separator="."): a for path, a in leaves}

@@ -1,7 +1,9 @@
 """The errors that metajax raises. Commands print them without a traceback."""
 
 import difflib
+import importlib
 from collections.abc import Iterable
+from typing import Any
 
 
 class MetajaxError(ValueError):
@@ -10,6 +12,10 @@ class MetajaxError(ValueError):
 
 class Diverged(MetajaxError):
     """Training met a loss or a weight that is not finite."""
+
+
+class TooManyWays(MetajaxError):
+    """A task has more classes than the learner has outputs."""
 
 
 class Interrupted(KeyboardInterrupt):
@@ -35,3 +41,14 @@ def require_at_least(minimum: int, **counts: int) -> None:
     for name, count in counts.items():
         if count < minimum:
             raise MetajaxError(f"{name} must be at least {minimum}, not {count}.")
+
+
+def optional_module(name: str) -> Any:
+    """Import one of the libraries that only pretrained encoders need."""
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        raise MetajaxError(
+            f"Pretrained encoders need {name.split('.')[0]}. "
+            "In metajax's folder, run: pip install '.[pretrained]'"
+        ) from error

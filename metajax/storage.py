@@ -2,10 +2,15 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
+from typing import Any, TypeVar
 
 import platformdirs
+
+from metajax.errors import MetajaxError
+
+Value = TypeVar("Value")
 
 
 def cache_directory() -> Path:
@@ -30,3 +35,16 @@ def write_text(path: Path, text: str) -> None:
     """Write `path` whole or not at all."""
     with replacing(path) as partial:
         partial.write_text(text, encoding="utf-8")
+
+
+def from_record(kind: Callable[..., Value], record: Mapping[str, Any]) -> Value:
+    """An immutable value from its fields, whose tuples JSON turned into lists."""
+    return kind(**{name: tuple(v) if isinstance(v, list) else v for name, v in record.items()})
+
+
+def require_readable(path: Path, stored: int, newest: int) -> None:
+    """Refuse what a later version stored."""
+    if stored > newest:
+        raise MetajaxError(
+            f"{path} has format {stored}, and this metajax reads up to {newest}. Upgrade metajax."
+        )

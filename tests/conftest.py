@@ -5,6 +5,10 @@ from pathlib import Path
 import hypothesis
 import jax
 import pytest
+import tiny_encoders
+from typer.testing import CliRunner
+
+from metajax.cli import app, process
 
 # More devices than some tests have tasks, and a count that divides few of them.
 jax.config.update("jax_num_cpu_devices", 4)
@@ -48,3 +52,31 @@ def real_data():
 def float64():
     with jax.enable_x64():
         yield
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch):
+    """Runs a command in this process, without changing its JAX settings."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(process, "set_up", lambda: None)
+
+    def run(*arguments, exit_code=0):
+        result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+        assert result.exit_code == exit_code, result.output
+        return result.stderr if exit_code else result.stdout
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def encoders(tmp_path_factory):
+    """A folder of tiny encoders, each under the name of the real one."""
+    return tiny_encoders.write_all(tmp_path_factory.mktemp("encoders"))
+
+
+@pytest.fixture
+def usual_encoders(encoders, tmp_path, monkeypatch):
+    """Work in a folder where the default encoders' names lead to the tiny ones."""
+    monkeypatch.chdir(tmp_path)
+    for publisher in encoders.iterdir():
+        (tmp_path / publisher.name).symlink_to(publisher)

@@ -1,11 +1,13 @@
 """Small files of noise, laid out like the real data sets."""
 
+import csv
 import io
 import tarfile
 import zipfile
 
 import numpy as np
 from PIL import Image
+from tiny_encoders import FILLERS
 
 from metajax.data import splits
 
@@ -62,3 +64,55 @@ def mini_imagenet(folder, classes=2, each=3):
         for name, _ in rows:
             pixels = rng.integers(0, 256, (30, 50, 3), np.uint8)
             (folder / "images" / name).write_bytes(encoded(pixels, "JPEG"))
+
+
+COLOURS = {"red": (220, 30, 30), "green": (30, 200, 30), "blue": (30, 30, 220)}
+
+
+def photo(colour, seed=0, size=(20, 24)):
+    noise = np.random.default_rng(seed).integers(-25, 25, (*size, 3))
+    return (noise + colour).clip(0, 255).astype(np.uint8)
+
+
+def photos(folder, colours=COLOURS, each=3):
+    for name, colour in colours.items():
+        (folder / name).mkdir(parents=True)
+        for seed in range(each):
+            (folder / name / f"{seed}.png").write_bytes(encoded(photo(colour, seed)))
+    return folder
+
+
+def palette(count):
+    colours = np.random.default_rng(0).integers(0, 256, (count, 3))
+    return {f"colour{index:02}": colour for index, colour in enumerate(colours)}
+
+
+def utterances(topics, each, seed=0):
+    """Pairs of a text that names its topic twice among fillers, and that topic."""
+    rng = np.random.default_rng(seed)
+    return [
+        (" ".join(rng.permutation([topic, topic, *rng.choice(FILLERS, 2)])), topic)
+        for topic in topics
+        for _ in range(each)
+    ]
+
+
+def table(path, header, rows):
+    with path.open("w", newline="", encoding="utf-8") as file:
+        separator = "\t" if path.suffix == ".tsv" else ","
+        csv.writer(file, delimiter=separator).writerows([header, *rows] if header else rows)
+    return path
+
+
+def blobs(classes, each, features=4, seed=0):
+    """Rows around a centre for each class, and their classes."""
+    centres = 4 * np.random.default_rng(0).standard_normal((classes, features))
+    y = np.repeat(np.arange(classes), each)
+    return centres[y] + 0.3 * np.random.default_rng(seed + 1).standard_normal((len(y), features)), y
+
+
+def lines(tasks, each, seed=0):
+    """Rows of task, dose and target, where each task has its own offset."""
+    rng = np.random.default_rng(seed)
+    offsets, doses = rng.uniform(-300, 300, tasks), rng.uniform(0, 50, (tasks, each))
+    return [(f"t{t}", x, 1000 + 4 * x + offsets[t]) for t in range(tasks) for x in doses[t]]

@@ -13,9 +13,7 @@ import numpy as np
 import pytest
 import stand_ins
 from helpers import python
-from typer.testing import CliRunner
 
-from metajax.cli import app, process
 from metajax.data.samplers import sample
 from metajax.runs.config import find_config, read_config, shipped_configs
 from metajax.runs.experiment import Experiment
@@ -23,20 +21,6 @@ from metajax.training.checkpoints import Checkpoints
 
 KEY = jax.random.key(0)
 SHORT = ["--steps", "40", "--set", "test.episodes=50", "--set", "train.validate_episodes=20"]
-
-
-@pytest.fixture
-def command(tmp_path, monkeypatch):
-    """Runs a command in this process, without changing its JAX settings."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(process, "set_up", lambda: None)
-
-    def run(*arguments, exit_code=0):
-        result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-        assert result.exit_code == exit_code, result.output
-        return result.stderr if exit_code else result.stdout
-
-    return run
 
 
 def contents(folder):

@@ -22,12 +22,17 @@ app = typer.Typer(
 
 Data = Annotated[
     str | None,
-    typer.Option(metavar="PATH", help="A folder of archives, a data set's name, or tfds:NAME."),
+    typer.Option(metavar="PATH", help="Your own data, a data set's name or folder, or tfds:NAME."),
 ]
 Ways = Annotated[int | None, typer.Option(help="Classes in a task.")]
 Shots = Annotated[int | None, typer.Option(help="Support examples a class.")]
 Episodes = Annotated[int | None, typer.Option(help="Test episodes.")]
 _RUN = "A run's folder, or FOLDER@learner.KEY=VALUE to change how it adapts."
+_RUN += " FOLDER@start is the run before any training."
+Saved = Annotated[Path, typer.Argument(metavar="CLASSIFIER", help="A file that adapt wrote.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what --out names.")]
+Column = Annotated[str | None, typer.Option(metavar="HEADING", help="If not the usual heading.")]
+Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="The seed of the split.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -93,6 +98,107 @@ def compare(
 
 
 @app.command()
+def prepare(
+    table: Annotated[
+        Path, typer.Argument(metavar="TSV", help="Rows of domain, intent and annotated text.")
+    ],
+    out: Annotated[Path, typer.Option(help="A new folder, for train's --data.")],
+    disjoint: Annotated[bool, typer.Option("--disjoint", help="Hold out whole domains.")] = False,
+    seed: Seed = 0,
+) -> None:
+    """Split a table of intents into meta-training data and test tasks."""
+    with _plain_errors():
+        from metajax.cli.prepare import run
+
+        run(table, out, disjoint, seed)
+
+
+@app.command()
+def adapt(
+    out: Annotated[Path, typer.Option(metavar="CLASSIFIER", help="The file to write.")],
+    source: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[RUN_ENCODER_OR_CLASSIFIER]",
+            help="A run, a pretrained encoder's name or folder, or a classifier to change. "
+            "By default, the usual encoder for the examples.",
+        ),
+    ] = None,
+    support: Annotated[
+        Path | None,
+        typer.Option(help="A folder or archive of class folders, a table, or arrays."),
+    ] = None,
+    remove: Annotated[
+        list[str] | None, typer.Option(metavar="CLASS", help="A class to drop. May be repeated.")
+    ] = None,
+    fine_tune: Annotated[bool, typer.Option(help="Fine-tune a pretrained text encoder.")] = True,
+    text_column: Column = None,
+    label_column: Column = None,
+    target_column: Column = None,
+    feature_column: Annotated[
+        list[str] | None,
+        typer.Option(metavar="HEADING", help="A column of numbers to use. May be repeated."),
+    ] = None,
+    seed: Seed = 0,
+    overwrite: Overwrite = False,
+) -> None:
+    """Make a classifier from a few labelled examples, or add and remove classes."""
+    with _plain_errors():
+        from metajax.cli.adapt import run
+        from metajax.data.own import Headings
+
+        headings = Headings(text_column, label_column, target_column, features=feature_column)
+        run(source, support, out, remove or [], headings, fine_tune, seed, overwrite)
+
+
+@app.command()
+def predict(
+    classifier: Saved,
+    inputs: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="INPUT...",
+            help="Images or folders; texts, files of them or - for standard input; tables, "
+            "arrays, or numbers such as 5.1,3.5.",
+        ),
+    ],
+    reject: Annotated[
+        float,
+        typer.Option(
+            metavar="SHARE",
+            help='Answer "none of these" for strange inputs, and for this share of known ones.',
+        ),
+    ] = 0.0,
+    text_column: Column = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print a JSON line an input.")] = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
+) -> None:
+    """Label inputs with a saved classifier."""
+    with _plain_errors():
+        if as_json and as_csv:
+            raise MetajaxError("--json and --csv are two kinds of output. Choose one.")
+        from metajax.cli.predict import run
+        from metajax.data.own import Headings
+
+        style = "json" if as_json else "csv" if as_csv else "words"
+        run(classifier, inputs, reject, Headings(text_column), style)
+
+
+@app.command()
+def export(
+    classifier: Saved,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The program; FILE.json describes it.")],
+    overwrite: Overwrite = False,
+) -> None:
+    """Write a classifier with jax.export, to run without metajax."""
+    with _plain_errors():
+        from metajax.cli.adapt import open_saved
+
+        description = open_saved(classifier).export(out, overwrite)
+        print(printable(f"Wrote {out}. {description} has its classes and preprocessing."))
+
+
+@app.command()
 def bench(
     workloads: Annotated[
         list[str] | None,
@@ -143,6 +249,9 @@ def _plain_errors() -> Iterator[None]:
     except KeyboardInterrupt:
         print("Stopped.", file=sys.stderr)
         raise typer.Exit(128 + signal.SIGINT) from None
+    except BrokenPipeError:
+        # Typer ends quietly when the reader, such as `head`, has had enough.
+        raise
     except (MetajaxError, OSError) as error:
         print(f"Error: {printable(str(error))}", file=sys.stderr)
         raise typer.Exit(1) from None

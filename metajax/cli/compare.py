@@ -37,7 +37,9 @@ def run(
 
     reference = next(iter(reports.values()))
     differences = {name: report.minus(reference) for name, report in list(reports.items())[1:]}
-    about = describe_task(first.settings.data.name, task) | {"episodes": reference.episodes}
+    about = describe_task(first.settings.data.name, task, reference) | {
+        "episodes": reference.episodes
+    }
     title = ", ".join(f"{key} {value}" for key, value in about.items() if value is not None)
     out.mkdir(parents=True, exist_ok=True)
     plots.comparison(reports, differences, title, out / "compare.png")

@@ -3,6 +3,7 @@
 from typing import Any
 
 from metajax.cli import process
+from metajax.cli.text import printable
 from metajax.runs.config import data_changes
 from metajax.runs.folder import describe, to_json
 from metajax.runs.trained import open_run
@@ -23,6 +24,8 @@ def run(name: str, changes: dict[str, Any], data: str | None, as_json: bool) -> 
 def print_reports(reports: dict[str, Report]) -> None:
     for label, report in reports.items():
         print(f"Test {report}{label and f' at {label}'}")
+        for name, task in report.tasks.items():
+            print(f"  {printable(name)}: {task.figure()}")
         if sights := report.by_sight():
             figures = (f"{sight}: {values.mean():.1%}" for sight, values in sights.items())
             print("  By sight,", ", ".join(figures))

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 from metajax.cli.plots import plot_sights, save
 from metajax.data import Sinusoids
+from metajax.data.images import Framing
 from metajax.data.samplers import sample
 from metajax.episode import Episode, Stream
 from metajax.learners.interface import Learner
@@ -26,15 +27,16 @@ def draw_all(
 ) -> None:
     """Save each picture that suits the run's learner and tests."""
     learner, config, key = experiment.learner, experiment.config, jax.random.key(0)
-    if experiment.dataset.is_regression:
+    if experiment.dataset.name == "sinusoid":
         sinusoid_adaptation(learner, params, config.task.shots, folder / "adaptation.png")
+    if experiment.dataset.is_regression or experiment.dataset.tasks:
         return
     # The main task comes last, so that it is the one drawn of its kind.
     tasks = reversed(config.tested_tasks().values())
     kinds = {
         type(drawn): drawn for drawn in (sample(experiment.test_sampler(t), key) for t in tasks)
     }
-    if Episode in kinds:
+    if Episode in kinds and isinstance(experiment.dataset.preprocess, Framing):
         episode_predictions(learner, params, kinds[Episode], folder / "episode.png")
     if Stream in kinds and learner.trace:
         traced = jax.device_get(jax.jit(learner.trace)(params, kinds[Stream], key))

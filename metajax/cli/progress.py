@@ -1,4 +1,4 @@
-"""Training progress: a bar on a terminal, and occasional lines anywhere else."""
+"""Progress: a bar on a terminal, and occasional lines anywhere else."""
 
 import contextlib
 import datetime
@@ -17,9 +17,7 @@ def showing_progress(
     first: int, steps: int, tasks: int
 ) -> Iterator[Callable[[int, dict[str, float]], None]]:
     """Yield a callback for `fit` that shows the step, the rate, the time left and the metrics."""
-    console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
-    columns = (BarColumn(20), TextColumn("{task.description}", markup=False))
-    bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
+    bar = _bar()
     row = bar.add_task("compiling", total=steps, completed=first)
     origin: tuple[int, float] | None = None
     printed_at = -math.inf
@@ -41,8 +39,36 @@ def showing_progress(
         if validation is not None:
             parts.append(f"validation {validation:.4g}")
         if validation is not None or (bar.disable and now - printed_at > _SECONDS_A_LINE):
-            console.print("  ".join(parts))
+            bar.console.print("  ".join(parts))
             printed_at = now
 
     with contextlib.nullcontext() if bar.disable else bar:
         yield show
+
+
+@contextlib.contextmanager
+def counting(is_wanted: bool = True) -> Iterator[Callable[[str, int, int], None]]:
+    """Yield a callback that shows what is being done, how much is done and how much there is."""
+    bar, printed_at = _bar(is_wanted), time.monotonic()
+    row = bar.add_task("starting", total=None)
+
+    def show(title: str, done: int, total: int) -> None:
+        nonlocal printed_at
+        text = f"{title}: {done:,} of {total:,}"
+        if not bar.disable:
+            bar.update(row, completed=done, total=total, description=text)
+        elif is_wanted and time.monotonic() - printed_at > _SECONDS_A_LINE:
+            bar.console.print(text)
+            printed_at = time.monotonic()
+
+    with contextlib.nullcontext() if bar.disable else bar:
+        yield show
+
+
+def _bar(is_wanted: bool = True) -> Progress:
+    console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
+    columns = (BarColumn(20), TextColumn("{task.description}", markup=False))
+    is_shown = is_wanted and console.is_terminal
+    return Progress(
+        *columns, console=console, transient=True, redirect_stdout=False, disable=not is_shown
+    )

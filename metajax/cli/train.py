@@ -4,15 +4,20 @@ import datetime
 import logging
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from metajax.cli import process
 from metajax.cli.evaluate import print_reports
 from metajax.cli.progress import showing_progress
+from metajax.data import own, own_sets
 from metajax.runs.config import data_changes, find_config, parse_setting, read_config, task_changes
 from metajax.runs.experiment import Experiment
 from metajax.runs.folder import RunFolder, describe
+from metajax.runs.schema import Columns, validated
 
-_DEFAULTS = {"sinusoid": "maml-sinusoid", "copy": "ntm-copy"}
+_FOR_NAMES = {"sinusoid": "maml-sinusoid", "copy": "ntm-copy", "clinc150": "protonet-clinc150"}
+_FOR_NAMES |= dict.fromkeys(("banking77", "snips"), "protonet-intents")
+_FOR_KINDS = {"images": "protonet-images", "text": "protonet-intents", "numbers": "protonet-table"}
 _logger = logging.getLogger("metajax")
 
 
@@ -30,14 +35,13 @@ def run(
     changes = data_changes(data) | task_changes(ways, shots)
     changes |= {key: v for key, v in {"train.steps": steps, "seed": seed}.items() if v is not None}
     changes |= dict(map(parse_setting, settings))
-    data_name = str(changes.get("data.name", "sinusoid"))
-    path = find_config(name or _DEFAULTS.get(data_name, "maml-images"))
+    path = find_config(name or _usual_config(changes))
     config = read_config(path, changes)
     experiment = Experiment(config)
     train = experiment.trainer()
     folder = RunFolder(out or Path("runs", path.stem))
 
-    with folder.training(config) as first:
+    with folder.training(config, experiment.signature) as first:
         _logger.info(
             "%s %s", f"Resuming at step {first} in" if first else "Training in", folder.path
         )
@@ -65,3 +69,17 @@ def run(
     print(f"Trained {config.train.steps} steps in {took}; step {result.best_step} validated best.")
     print_reports(reports)
     print(f"The result, plots and checkpoints are in {folder.path}")
+
+
+def _usual_config(changes: dict[str, Any]) -> str:
+    """The config for the data that the options name."""
+    name, path = changes.get("data.name"), changes.get("data.path")
+    if path is None or name not in (None, own_sets.NAME):
+        return _FOR_NAMES.get(str(name or "sinusoid"), "maml-images")
+    prefix = "data.columns."
+    columns = {k.removeprefix(prefix): v for k, v in changes.items() if k.startswith(prefix)}
+    headings = own.Headings(**validated(Columns, columns, prefix).model_dump())
+    found = own.existing(str(path))
+    kind = own.kind_in(found, headings)
+    is_regression = kind == "numbers" and own_sets.is_regression(found, headings)
+    return "maml-table" if is_regression else _FOR_KINDS[kind]

@@ -1,9 +1,11 @@
 """Data sets, their splits, and the samplers that draw episodes from them."""
 
 from metajax.data import augment
-from metajax.data.classes import Classes
-from metajax.data.datasets import Dataset, load
-from metajax.data.samplers import FixedEpisodes, batch_sampler, class_sampler
+from metajax.data.classes import Classes, OnDisk
+from metajax.data.dataset import Dataset
+from metajax.data.named import load
+from metajax.data.own import Headings
+from metajax.data.samplers import FixedEpisodes, batch_sampler, class_sampler, sample
 from metajax.data.streams import Copies, shuffled
 from metajax.data.synthetic import Glyphs, Sinusoids
 
@@ -13,10 +15,13 @@ __all__ = [
     "Dataset",
     "FixedEpisodes",
     "Glyphs",
+    "Headings",
+    "OnDisk",
     "Sinusoids",
     "augment",
     "batch_sampler",
     "class_sampler",
     "load",
+    "sample",
     "shuffled",
 ]

@@ -13,8 +13,10 @@ import numpy as np
 from jax import lax
 
 from metajax.data.augment import Augmentation
-from metajax.data.classes import Classes
+from metajax.data.classes import Classes, OnDisk
+from metajax.data.columns import are_pixels
 from metajax.data.draws import Families, distinct_integers, static
+from metajax.data.streaming import is_streamed, windows
 from metajax.episode import Episode, Examples, PyTree, Sampler, count_rows
 from metajax.errors import MetajaxError, require_at_least
 
@@ -27,7 +29,8 @@ def as_pytree(sampler: Sampler) -> Sampler:
 
 def sample(sampler: Sampler, key: jax.Array) -> PyTree:
     """`sampler(key)`, compiled."""
-    return _call(as_pytree(sampler), key)
+    sampler = as_pytree(sampler)
+    return _call(next(windows(sampler, [key[None]])) if is_streamed(sampler) else sampler, key)
 
 
 @jax.jit
@@ -46,7 +49,7 @@ def episode_of(x: jax.Array, shots: int) -> Episode:
 
 
 @dataclasses.dataclass(frozen=True)
-class _Stored:
+class Stored:
     """Examples on the device, class after class."""
 
     x: Any
@@ -57,6 +60,11 @@ class _Stored:
 
     def inputs(self, rows: jax.Array) -> jax.Array:
         """The examples in `rows`, as a model takes them, but not augmented."""
+        if isinstance(self.x, OnDisk):
+            raise MetajaxError(
+                "This sampler's examples are on disk. Pass it to fit or evaluate, or draw an "
+                "episode with metajax.data.sample(sampler, key)."
+            )
         return self.x[rows].astype(jnp.float32) / 255 if self.rescale else self.x[rows]
 
     def draw(self, key: jax.Array, label: jax.Array, count: int) -> jax.Array:
@@ -66,15 +74,15 @@ class _Stored:
         return x if self.augment is None else self.augment(augment_key, x)
 
 
-def _stored(classes: Classes) -> tuple[jax.Array, jax.Array, jax.Array, bool]:
-    rescale = classes.x.dtype == np.uint8 and classes.x.ndim > 2
-    x, starts, counts = jax.device_put((classes.x, classes.starts, classes.counts))
-    return x, starts, counts, rescale
+def stored(classes: Classes) -> tuple[Any, jax.Array, jax.Array, bool]:
+    """The first fields of a `Stored`."""
+    x = classes.x if isinstance(classes.x, OnDisk) else jax.device_put(classes.x)
+    return x, jax.device_put(classes.starts), jax.device_put(classes.counts), are_pixels(classes.x)
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class ClassSampler(_Stored):
+class ClassSampler(Stored):
     """Draws classification episodes. `class_sampler` makes one."""
 
     ways: int = static()
@@ -122,12 +130,12 @@ def class_sampler(
             "Use fewer shots or queries, or add examples."
         )
     related = None if families is None else Families.of(classes, ways, families)
-    return ClassSampler(*_stored(classes), augment, ways, shots, queries, related)
+    return ClassSampler(*stored(classes), augment, ways, shots, queries, related)
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class BatchSampler(_Stored):
+class BatchSampler(Stored):
     """Draws plain batches. `batch_sampler` makes one."""
 
     size: int = static()
@@ -145,7 +153,7 @@ def batch_sampler(classes: Classes, size: int, augment: Augmentation | None = No
     Every class is equally likely. Each example is augmented on its own.
     """
     require_at_least(1, size=size)
-    return BatchSampler(*_stored(classes), augment, size)
+    return BatchSampler(*stored(classes), augment, size)
 
 
 @jax.tree_util.register_dataclass

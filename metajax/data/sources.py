@@ -4,10 +4,10 @@ import collections
 import contextlib
 import csv
 import fnmatch
+import json
 import os
 import tarfile
 import zipfile
-import zlib
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
@@ -16,6 +16,7 @@ import numpy as np
 
 from metajax.data import images
 from metajax.data.download import RemoteFile, data_roots, fetch
+from metajax.data.folders import ARCHIVE_FAULTS
 from metajax.errors import MetajaxError
 
 Groups = Iterator[tuple[str, np.ndarray]]
@@ -61,10 +62,11 @@ class Source(NamedTuple):
 
 
 @contextlib.contextmanager
-def _reading(archive: Path) -> Iterator[None]:
+def reading(archive: Path) -> Iterator[None]:
+    """Turn the faults of a damaged download into an error that names it."""
     try:
         yield
-    except (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, KeyError, OSError) as error:
+    except (*ARCHIVE_FAULTS, KeyError, OSError, json.JSONDecodeError) as error:
         raise MetajaxError(
             f"{archive} is truncated, damaged or not the expected file ({error}). "
             "Replace it with a complete copy, or move it away to have it downloaded."
@@ -79,7 +81,7 @@ def _ink(archive: zipfile.ZipFile, names: Sequence[str]) -> np.ndarray:
 def _read_omniglot(files: Sequence[Path]) -> Groups:
     """Classes are named like "background/Greek/character01"."""
     for part, file in zip(("background", "evaluation"), files, strict=True):
-        with _reading(file), zipfile.ZipFile(file) as archive:
+        with reading(file), zipfile.ZipFile(file) as archive:
             drawings = collections.defaultdict(list)
             for name in sorted(archive.namelist()):
                 member = PurePosixPath(name)
@@ -93,7 +95,7 @@ def _read_omniglot(files: Sequence[Path]) -> Groups:
 
 def _read_lake_runs(files: Sequence[Path]) -> Groups:
     """Classes are named like "run01/class08", and hold the support image and then the query."""
-    with _reading(files[0]), zipfile.ZipFile(files[0]) as archive:
+    with reading(files[0]), zipfile.ZipFile(files[0]) as archive:
         for run in range(1, 21):
             for line in archive.read(f"run{run:02}/class_labels.txt").decode().splitlines():
                 query, support = line.split()
@@ -114,7 +116,7 @@ def _locate_cifar(path: Path | None) -> list[Path]:
 
 def _read_cifar(files: Sequence[Path]) -> Groups:
     """Few-shot splits pool the training and test images."""
-    with _reading(files[0]), tarfile.open(files[0], "r|*") as archive:
+    with reading(files[0]), tarfile.open(files[0], "r|*") as archive:
         contents = {}
         for member in archive:
             if member.isfile() and (stream := archive.extractfile(member)):
@@ -129,7 +131,7 @@ def _read_cifar(files: Sequence[Path]) -> Groups:
 
 
 def _ravi_rows(file: Path) -> list[tuple[str, str]]:
-    with _reading(file), file.open(newline="", encoding="utf-8-sig") as lines:
+    with reading(file), file.open(newline="", encoding="utf-8-sig") as lines:
         return [(row["filename"], row["label"]) for row in csv.DictReader(lines)]
 
 

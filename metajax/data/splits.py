@@ -30,7 +30,7 @@ def vinyals(names: Sequence[str]) -> Splits:
 
 def random_characters(names: Sequence[str]) -> Splits:
     """1,100 / 100 / 423 Omniglot characters, ignoring alphabets, as in the MAML paper."""
-    return _at_random(names, validation=100, test=423)
+    return at_random(names, validation=100, test=423)
 
 
 def lake(names: Sequence[str]) -> Splits:
@@ -59,7 +59,7 @@ def by_class(names: Sequence[str]) -> Splits:
     """64% / 16% / 20% of any classes, with at least five held out for each if there are 15."""
     fewest = min(5, len(names) // 3)
     validation, test = (max(fewest, math.ceil(len(names) * share / 100)) for share in (16, 20))
-    return _at_random(names, validation, test)
+    return at_random(names, validation, test)
 
 
 def alphabet(name: str) -> str:
@@ -71,7 +71,8 @@ def _in_alphabets(names: Sequence[str], alphabets: Collection[str]) -> list[str]
     return [name for name in names if alphabet(name) in alphabets]
 
 
-def _at_random(names: Sequence[str], validation: int, test: int) -> Splits:
+def at_random(names: Sequence[str], validation: int, test: int) -> Splits:
+    """Hold out this many names for validation and for test, by one fixed shuffle."""
     # NumPy promises that this generator's stream never changes.
     shuffled = np.random.RandomState(0).permutation(sorted(names)).tolist()
     return _hold_out(names, shuffled[test : test + validation], shuffled[:test])

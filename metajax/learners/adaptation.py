@@ -8,10 +8,11 @@ import jax
 import jax.numpy as jnp
 
 from metajax.episode import Episode, Examples, PyTree, count_rows, require_kind
-from metajax.errors import MetajaxError, require_at_least
+from metajax.errors import MetajaxError, TooManyWays, require_at_least
 from metajax.gradients.hoisting import hoisted
 from metajax.learners.interface import Aux, Learner
 from metajax.learners.minibatches import minibatch
+from metajax.learners.new_head import with_new_head
 from metajax.learners.objectives import ExampleLoss, Metrics, default_loss, masked_mean, measure
 from metajax.models.filters import Filter, matching, only, replaced
 from metajax.models.layers import in_last_layers
@@ -145,6 +146,10 @@ class Adaptation:
             require_kind(self.name, episode, Episode)
             return self._metrics(adapt(params, episode.support, key), episode.query, None)
 
+        def new_head(params: Params, support: Examples) -> Params:
+            in_head = self._in_head(separate(params)[0], support.x)
+            return with_new_head(self.network, params, support, in_head)
+
         return Learner(
             init,
             adapt,
@@ -153,6 +158,7 @@ class Adaptation:
             score,
             transductive=self.transductive,
             splits_rows=self.network.splits_rows,
+            new_head=new_head,
         )
 
     def _task(
@@ -222,7 +228,7 @@ class Adaptation:
         if outputs.shape[-1] == 1 and self.example_loss is not default_loss:
             return outputs
         if outputs.shape[-1] < ways:
-            raise MetajaxError(
+            raise TooManyWays(
                 f"This task has {ways} ways, but the model has {outputs.shape[-1]} outputs. "
                 f"Use at most {outputs.shape[-1]} ways, or train a model with {ways} outputs."
             )

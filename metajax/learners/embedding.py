@@ -1,6 +1,7 @@
 """Learners that adapt on the embeddings of an encoder, and leave the encoder alone."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -42,11 +43,16 @@ def on_embeddings(
     def embedded(params: Params, episode: Any) -> Any:
         return map_inputs(lambda x, _: embed(params, x), episode)
 
+    def of_head(function: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda params, *arguments: function(separate(params)[1], *arguments)
+
+    frozen = Frozen(embed, *map(of_head, (head.score, head.adapt, head.predict)))
+
     def adapt(params: Params, support: Examples, key: jax.Array | None = None) -> PyTree:
-        return head.adapt(separate(params)[1], embedded(params, support), key)
+        return frozen.adapt(params, embedded(params, support), key)
 
     def predict(params: Params, adapted: PyTree, x: PyTree) -> PyTree:
-        return head.predict(separate(params)[1], adapted, embed(params, x))
+        return frozen.predict(params, adapted, embed(params, x))
 
     def loss(params: Params, episode: Any, key: jax.Array) -> tuple[jax.Array, Aux]:
         (own, added), states = separate(params), []
@@ -64,11 +70,8 @@ def on_embeddings(
         state = extend(Params(None, states[0]), Params(None, aux.state)).state
         return value, Aux(aux.metrics, state)
 
-    def score_embedded(params: Params, episode: Any, key: jax.Array | None = None) -> Metrics:
-        return head.score(separate(params)[1], episode, key)
-
     def score(params: Params, episode: Any, key: jax.Array | None = None) -> Metrics:
-        return score_embedded(params, embedded(params, episode), key)
+        return frozen.score(params, embedded(params, episode), key)
 
     def trace(params: Params, episode: Any, key: jax.Array | None = None) -> dict[str, jax.Array]:
         assert head.trace
@@ -81,7 +84,7 @@ def on_embeddings(
         predict=predict,
         loss=loss,
         score=score,
-        frozen=Frozen(embed, score_embedded),
+        frozen=frozen,
         trace=trace if head.trace else None,
         splits_rows=network.splits_rows,
     )

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import jax
 
-from metajax.episode import Episode, PyTree, require_kind
+from metajax.episode import Episode, Examples, PyTree, require_kind
 from metajax.learners.objectives import ExampleLoss, Metrics, default_loss, measure
 from metajax.models.model import Params
 
@@ -19,15 +19,18 @@ class Aux(NamedTuple):
 
 
 class Frozen(NamedTuple):
-    """A learner's `score` in two parts, which lets `evaluate` embed each input only once.
+    """A learner in two parts, so that each input is embedded only once.
 
     Attributes:
         embed: `embed(params, x)` gives a row for each input, from that input alone.
         score: `score(params, episode, key)`, for an episode of such rows.
+        adapt: With `predict`, the learner's own function for such rows.
     """
 
     embed: Callable[[Params, PyTree], jax.Array]
     score: Callable[..., Metrics]
+    adapt: Callable[..., PyTree]
+    predict: Callable[[Params, PyTree, jax.Array], PyTree]
 
 
 @dataclasses.dataclass(frozen=True, init=False, eq=False)
@@ -44,9 +47,11 @@ class Learner:
             off. By default it adapts, then predicts.
         transductive: Whether a query's answer depends on the other queries.
         metric: The name of the main metric, where `score` gives it and it is not the usual one.
-        frozen: `score` in two parts, if adapting leaves the encoder alone.
+        frozen: The learner in two parts, if adapting leaves the encoder alone.
         trace: `trace(params, episode, key)` gives named arrays that show the learner at work.
         splits_rows: Whether `loss` can spread one episode over several devices.
+        new_head: `new_head(params, support)` gives parameters with an output for each of the
+            support set's classes, if the model's are too few.
     """
 
     init: Callable[[jax.Array], Params]
@@ -59,6 +64,7 @@ class Learner:
     frozen: Frozen | None
     trace: Callable[..., dict[str, jax.Array]] | None
     splits_rows: bool
+    new_head: Callable[[Params, Examples], Params] | None
 
     def __init__(
         self,
@@ -74,6 +80,7 @@ class Learner:
         frozen: Frozen | None = None,
         trace: Callable[..., dict[str, jax.Array]] | None = None,
         splits_rows: bool = False,
+        new_head: Callable[[Params, Examples], Params] | None = None,
     ) -> None:
         def usual_score(params: Params, episode: Episode, key: jax.Array | None = None) -> Metrics:
             require_kind("This learner", episode, Episode)
@@ -88,7 +95,7 @@ class Learner:
             return metrics["loss"], Aux(metrics, params.state)
 
         functions = (init, adapt, predict, loss or usual_loss, score or usual_score)
-        values = (*functions, transductive, metric, frozen, trace, splits_rows)
+        values = (*functions, transductive, metric, frozen, trace, splits_rows, new_head)
         for field, value in zip(dataclasses.fields(self), values, strict=True):
             object.__setattr__(self, field.name, value)
 

@@ -9,7 +9,7 @@ from flax import nnx
 from metajax import ops
 from metajax.data.draws import distinct_integers
 from metajax.episode import Episode, Examples, Stream, pooled, real_rows, require_kind
-from metajax.errors import MetajaxError, require_at_least, unknown_name
+from metajax.errors import TooManyWays, require_at_least, unknown_name
 from metajax.learners.embedding import count_features, on_embeddings
 from metajax.learners.interface import Aux, Learner
 from metajax.learners.objectives import Metrics, masked_mean
@@ -78,7 +78,7 @@ def mann(
         """A code for each class, as (classes, letters * alphabet) of one-hot letters."""
         classes = classes or ways
         if classes > alphabet**letters:
-            raise MetajaxError(
+            raise TooManyWays(
                 f"This task has {classes} ways, but the labels name {alphabet**letters}. "
                 "Use fewer ways, or train with more ways or with labels='letters'."
             )

@@ -97,6 +97,14 @@ def proto_maml(
     return Learner(lambda key: network.initial, adapt, predict, loss)
 
 
+def prototype_head(embeddings: jax.Array, support: Examples) -> LinearHead:
+    """The nearest-prototype rule, for the `embeddings` of `support`."""
+    flat, ways = embeddings.reshape(len(embeddings), -1), support.require_ways("A prototype head")
+    centres, counts = ops.prototypes(flat, support.y, ways, support.mask)
+    # This is -|x - c|² without the |x|² that all classes share.
+    return LinearHead(Dense(2 * centres.T, -jnp.sum(centres**2, 1)), counts > 0)
+
+
 def tune_from_prototypes(
     embed: Embed,
     weights: PyTree,
@@ -110,17 +118,13 @@ def tune_from_prototypes(
     `embed(weights, x, step)` gives the embeddings.
     """
     support = support.with_safe_padding()
-    embeddings, ways = embed(weights, support.x, 0), support.require_ways("A prototype head")
-    flat = embeddings.reshape(len(embeddings), -1)
-    centres, counts = ops.prototypes(flat, support.y, ways, support.mask)
-    # This is -|x - c|² without the |x|² that all classes share.
-    dense = Dense(2 * centres.T, -jnp.sum(centres**2, 1))
+    dense, is_present = prototype_head(embed(weights, support.x, 0), support)
 
     def support_loss(fast: tuple[PyTree, Dense], step: jax.Array) -> jax.Array:
-        logits = LinearHead(fast[1], counts > 0)(embed(fast[0], support.x, step))
+        logits = LinearHead(fast[1], is_present)(embed(fast[0], support.x, step))
         return masked_mean(default_loss(logits, support.y), support.mask)
 
     weights, dense = inner_loop(
         support_loss, (weights, dense), optimizer=optimizer, steps=steps, gradient=gradient
     )
-    return weights, LinearHead(dense, counts > 0)
+    return weights, LinearHead(dense, is_present)

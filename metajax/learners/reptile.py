@@ -7,6 +7,7 @@ import optax
 from flax import nnx
 from jax import lax
 
+from metajax.episode import PyTree
 from metajax.learners.adaptation import Adaptation, Judge, Options, Task
 from metajax.learners.interface import Aux, Learner
 from metajax.learners.maml import descend_by
@@ -31,8 +32,13 @@ def reptile(
 
     def objective(task: Task, judge: Judge) -> tuple[jax.Array, Aux]:
         end = lax.stop_gradient(descend(task, inner_steps))
-        way = optax.tree.sub(task.start, end)
-        return optax.tree.vdot(way, way) / 2, Aux(judge(end, inner_steps), task.added.state)
+        return pull_towards(task.start, end), Aux(judge(end, inner_steps), task.added.state)
 
     adaptation = Adaptation("reptile", as_model(model), inner_steps, test_steps, **options)
     return adaptation.learner(descend, objective=objective)
+
+
+def pull_towards(start: PyTree, end: PyTree) -> jax.Array:
+    """A loss whose gradient is `start` less `end`."""
+    way = optax.tree.sub(start, lax.stop_gradient(end))
+    return optax.tree.vdot(way, way) / 2

@@ -1,5 +1,8 @@
 """The unit that the bundled image models are made of."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from flax import nnx
@@ -14,10 +17,18 @@ STAGES = 4
 class ConvNorm(nnx.Module):
     """A square convolution with no bias, padded by half its side, then batch norm."""
 
-    def __init__(self, channels: int, width: int, side: int, stride: int, rngs: nnx.Rngs) -> None:
+    def __init__(
+        self,
+        channels: int,
+        width: int,
+        side: int,
+        stride: int,
+        rngs: nnx.Rngs,
+        norm: nnx.Module | None = None,
+    ) -> None:
         shape = (side, side, channels, width)
         self.kernel = nnx.Param(nnx.initializers.glorot_uniform()(rngs.params(), shape, "float32"))
-        self.norm = BatchNorm(width, momentum=0.9, rngs=rngs)
+        self.norm: Any = BatchNorm(width, momentum=0.9, rngs=rngs) if norm is None else norm
         self.strides, self.padding = (stride, stride), ((side // 2, side // 2),) * 2
 
     def __call__(self, x: jax.Array) -> jax.Array:
@@ -46,3 +57,8 @@ def pooled_pixels(model: str, height: int, width: int) -> int:
             "Use larger images, or a Conv-4 with pool off."
         )
     return (height >> STAGES) * (width >> STAGES)
+
+
+def standardized(x: jax.Array, mean: Sequence[float], deviation: Sequence[float]) -> jax.Array:
+    """Images with values in [0, 1], on the scale that a network was pretrained at."""
+    return (x - jnp.asarray(mean, x.dtype)) / jnp.asarray(deviation, x.dtype)

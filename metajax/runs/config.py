@@ -8,7 +8,8 @@ from typing import Any
 
 import yaml
 
-from metajax.data.datasets import CATALOGUE_PREFIX, NAMES
+from metajax.data import own_sets
+from metajax.data.named import CATALOGUE_PREFIX, DRAWN, NAMES
 from metajax.errors import MetajaxError, unknown_name
 from metajax.runs.methods import resolve_learner
 from metajax.runs.schema import Config, validated
@@ -49,7 +50,10 @@ def read_config(path: Path, changes: Mapping[str, Any] | None = None) -> Config:
             section = section[parent]
         section[last] = copy.deepcopy(value)
     config = validated(Config, values)
-    return config.model_copy(update={"learner": resolve_learner(config.learner)})
+    # Drawn data needs no files, so a path takes its place.
+    is_own = config.data.path is not None and config.data.name in DRAWN
+    data = config.data.model_copy(update={"name": own_sets.NAME} if is_own else {})
+    return config.model_copy(update={"data": data, "learner": resolve_learner(config.learner)})
 
 
 def parse_setting(setting: str) -> tuple[str, Any]:

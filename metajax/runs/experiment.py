@@ -4,22 +4,22 @@ import functools
 import math
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import jax
-from flax import nnx
 
-from metajax import data, models
+from metajax import data, pretrained
 from metajax.data import augment
-from metajax.data.samplers import sample
+from metajax.data.images import Framing
+from metajax.data.samplers import as_pytree
+from metajax.data.streaming import window_like
 from metajax.episode import Sampler
-from metajax.errors import MetajaxError
-from metajax.learners.interface import Learner
 from metajax.models.model import Params
-from metajax.runs.fitting import require_fitting
-from metajax.runs.methods import SUPPLIED, find_method, parameters_of, takes_encoder
+from metajax.runs.building import build_learner
+from metajax.runs.fitting import require_fitting, require_suited
+from metajax.runs.methods import find_method, parameters_of
 from metajax.runs.recipe import build_augmentation, build_optimizer
 from metajax.runs.schema import Config, Task, Test
+from metajax.runs.signature import Signature
 from metajax.training.evaluate import Report, evaluate
 from metajax.training.fit import Result, fit, load_best
 
@@ -29,12 +29,33 @@ _SET_FOR_TRAINING = ("ways", "shots", "queries", "families")
 class Experiment:
     """A config made ready to train and to test."""
 
-    def __init__(self, config: Config) -> None:
-        self.config = config
+    def __init__(self, config: Config, trained: Signature | None = None) -> None:
+        """With the signature of a `trained` run, the hub is not asked for its encoder again."""
+        self.config, settings = config, config.data
         self.method = find_method(config.learner["name"])
         require_fitting(config, self.method)
-        self.dataset = data.load(config.data.name, config.data.path, config.data.image_size)
-        self.learner = self._learner()
+        encoder, preprocess = None, trained.preprocess if trained else None
+        if config.model.pretrained and not trained:
+            encoder, preprocess = pretrained.load(config.model.pretrained)
+            if isinstance(preprocess, Framing) and settings.image_size:
+                preprocess = preprocess.at(settings.image_size)
+        self.dataset = dataset = data.load(
+            settings.name,
+            settings.path,
+            settings.image_size,
+            preprocess=preprocess,
+            headings=data.Headings(**settings.columns.model_dump()),
+            train_tokens=settings.train_tokens,
+        )
+        require_suited(config, self.method, dataset)
+        self.signature = trained or Signature(
+            dataset.shape,
+            dataset.preprocess,
+            1 if dataset.is_regression else {"copy": data.Copies.bits}.get(dataset.name),
+            len(dataset.classes["train"]) if dataset.classes else None,
+            None if encoder is None else pretrained.architecture_of(encoder),
+        )
+        self.learner = build_learner(config, self.signature, encoder)
 
     def test_sampler(self, task: Task | None = None, split: str = "test") -> Sampler:
         return self._sampler(split, task or self.config.task)
@@ -42,7 +63,7 @@ class Experiment:
     def train_sampler(self) -> Sampler:
         task, augmentation = self.config.task, build_augmentation(self.config.data.augment)
         if "classes" in parameters_of(self.method):
-            return data.batch_sampler(self._training_classes(), task.batch_size, augmentation)
+            return data.batch_sampler(self.dataset.classes["train"], task.batch_size, augmentation)
         own = {name: getattr(task, f"train_{name}") for name in _SET_FOR_TRAINING}
         changed = task.model_copy(update={k: v for k, v in own.items() if v is not None})
         return self._sampler("train", changed, augmentation)
@@ -54,8 +75,13 @@ class Experiment:
         key = jax.random.key(0)
         params = jax.eval_shape(self.learner.init, key)
         for tested in self.config.tested_tasks().values():
-            episode = jax.eval_shape(functools.partial(sample, self.test_sampler(tested)), key)
-            jax.eval_shape(self.learner.score, params, episode, key)
+            samplers = self._task_samplers(tested).values() or [self.test_sampler(tested)]
+            episodes = (
+                jax.eval_shape(lambda s, k: s(k), window_like(as_pytree(s), 1), key)
+                for s in samplers
+            )
+            widest = max(episodes, key=lambda e: getattr(getattr(e, "support", e), "ways", 0) or 0)
+            jax.eval_shape(self.learner.score, params, widest, key)
 
         return lambda directory, callback: fit(
             self.learner,
@@ -79,12 +105,19 @@ class Experiment:
     def test(self, params: Params, task: Task, settings: Test) -> Report:
         """Score the test split."""
         key = jax.random.key(settings.seed)
-        return evaluate(self.learner, params, self.test_sampler(task), settings.episodes, key)
+        score = functools.partial(evaluate, self.learner, params, key=key)
+        if not (samplers := self._task_samplers(task)):
+            return score(self.test_sampler(task), settings.episodes)
+        each = max(2, math.ceil(settings.episodes / len(samplers)))
+        return Report.of_tasks({name: score(sampler, each) for name, sampler in samplers.items()})
 
     def test_all(self, params: Params, settings: Config) -> dict[str, Report]:
         """Score each of the tasks that `settings` tests, by label."""
         tasks = settings.tested_tasks()
         return {label: self.test(params, task, settings.test) for label, task in tasks.items()}
+
+    def _task_samplers(self, task: Task) -> dict[str, Sampler]:
+        return self.dataset.task_samplers(task.shots, task.queries)
 
     def _sampler(
         self, split: str, task: Task, augmentation: augment.Augmentation | None = None
@@ -96,44 +129,3 @@ class Experiment:
             return draw(split, task.ways, task.shots, task.queries)
         streams = task.train_streams if split == "train" else 1
         return data.shuffled(draw(split, streams * task.ways, 1, task.sights - 1), streams)
-
-    def _training_classes(self) -> data.Classes:
-        if not self.dataset.classes:
-            raise MetajaxError(
-                f"{self.config.learner['name']} pretrains on fixed classes, which "
-                f"{self.dataset.name} lacks. Choose a data set such as cifar-fs."
-            )
-        return self.dataset.classes["train"]
-
-    def _learner(self) -> Learner:
-        options, task, dataset = dict(self.config.learner), self.config.task, self.dataset
-        del options["name"]
-        parameters = parameters_of(self.method)
-        ways = max(task.ways, task.train_ways or 0)
-        outputs = {"sinusoid": 1, "copy": data.Copies.bits}.get(dataset.name, ways)
-        supplied = {"inputs": math.prod(dataset.shape), "outputs": outputs, "ways": ways}
-        if "classes" in parameters:
-            supplied["classes"] = len(self._training_classes())
-        model: list[Any] = []
-        if parameters[0] not in SUPPLIED:
-            size = self.config.model.features if takes_encoder(self.method) else outputs
-            model = [self._model(size)]
-            supplied["features"] = model[0].output_size
-        return self.method(
-            *model, **options, **{k: supplied[k] for k in parameters if k in supplied}
-        )
-
-    def _model(self, outputs: int | None) -> nnx.Module:
-        network, shape, rngs = self.config.model, self.dataset.shape, nnx.Rngs(self.config.seed)
-        if network.name == "mlp":
-            width = network.width
-            hidden = [width] * network.depth if isinstance(width, int) else width
-            return models.MLP(math.prod(shape), hidden, outputs, rngs=rngs)
-        if len(shape) != 3:
-            raise MetajaxError(
-                f"{network.name} needs images, unlike {self.dataset.name}. Set model.name=mlp."
-            )
-        if network.name == "resnet12":
-            return models.ResNet12(shape[2], network.width, outputs, rngs=rngs)
-        sizes = (shape[2], network.width, outputs, network.pool, shape[0])
-        return models.Conv4(*sizes, centred_head=network.centred_head, rngs=rngs)

@@ -1,8 +1,9 @@
 """Checks that the sections of a config suit one another."""
 
+from metajax.data.dataset import Dataset
 from metajax.errors import MetajaxError
 from metajax.runs.methods import METHODS, Method, parameters_of, takes_encoder
-from metajax.runs.schema import Config
+from metajax.runs.schema import Augment, Config
 
 
 def require_fitting(config: Config, method: Method) -> None:
@@ -11,10 +12,6 @@ def require_fitting(config: Config, method: Method) -> None:
     # An installed method may take any kind of episode.
     is_own = name in METHODS
     has_streams = any(task.sights for task in config.tested_tasks().values())
-    if takes_encoder(method) and data == "sinusoid":
-        raise MetajaxError(
-            f"{name} classifies, and {data} is regression. Choose maml, or data with classes."
-        )
     if is_own and (data == "copy") != (name == "ntm"):
         raise MetajaxError(
             f"{name} cannot learn {data}: ntm and the copy task need each other. "
@@ -28,8 +25,23 @@ def require_fitting(config: Config, method: Method) -> None:
         raise MetajaxError(
             "Only a Conv-4 with a head, as maml has, can centre it. Set model.centred_head=false."
         )
+    if model.frozen and not model.pretrained:
+        raise MetajaxError("Only a pretrained encoder can be frozen. Set model.pretrained.")
     if "classes" in parameters_of(method) and config.data.augment.mirror_class:
         raise MetajaxError(
             "Pretraining would give a class and its mirror image one label. "
             "Set data.augment.mirror_class=false."
         )
+
+
+def require_suited(config: Config, method: Method, dataset: Dataset) -> None:
+    """Refuse a config that does not suit what its data turned out to be."""
+    name, data = config.learner["name"], config.data.path or dataset.name
+    if takes_encoder(method) and dataset.is_regression:
+        raise MetajaxError(
+            f"{name} classifies, and {data} is regression. Choose maml, or data with classes."
+        )
+    if len(dataset.shape) != 3 and config.data.augment != Augment():
+        raise MetajaxError(f"Only images can be augmented, unlike {data}. Set data.augment={{}}.")
+    if dataset.tasks and any(task.sights for task in config.tested_tasks().values()):
+        raise MetajaxError(f"The tasks of {data} are not streams. Set task.sights=null.")

@@ -17,7 +17,8 @@ import metajax
 from metajax.errors import MetajaxError
 from metajax.runs.config import flatten, read_config
 from metajax.runs.schema import Config, Task
-from metajax.storage import write_text
+from metajax.runs.signature import Signature
+from metajax.storage import require_readable, write_text
 from metajax.training.checkpoints import latest_step, require_storable
 from metajax.training.evaluate import Report, interval
 
@@ -32,24 +33,32 @@ class RunFolder:
         self.path = path
         self._config, self._metrics = path / "config.yaml", path / "metrics.jsonl"
         self._versions = path / "versions.json"
+        self._signature = path / "signature.json"
+
+    def exists(self) -> bool:
+        return self._versions.is_file() and self._config.is_file()
+
+    def signature(self) -> Signature:
+        try:
+            return Signature.from_record(json.loads(self._signature.read_bytes()))
+        except (ValueError, KeyError, TypeError, FileNotFoundError) as error:
+            raise MetajaxError(
+                f"{self._signature} is missing or damaged. Run the training command again."
+            ) from error
 
     def config(self, changes: Mapping[str, Any] | None = None) -> Config:
         """The config that the run was trained with."""
-        if not (self._versions.is_file() and self._config.is_file()):
+        if not self.exists():
             raise MetajaxError(f"{self.path} is not a run. Pass a folder that training wrote.")
         try:
             stored = json.loads(self._versions.read_bytes())["format"]
         except (ValueError, KeyError) as error:
             raise MetajaxError(f"{self._versions} is damaged. Restore it from a copy.") from error
-        if stored > FORMAT:
-            raise MetajaxError(
-                f"{self.path} has format {stored}, and this metajax reads up to {FORMAT}. "
-                "Upgrade metajax."
-            )
+        require_readable(self.path, stored, FORMAT)
         return read_config(self._config, changes)
 
     @contextlib.contextmanager
-    def training(self, config: Config) -> Iterator[int]:
+    def training(self, config: Config, signature: Signature) -> Iterator[int]:
         """Hold the folder for training under `config`, and yield the step to go on from."""
         require_storable(self.path)
         is_used = self.path.is_file() or any(self.path.glob("[!.]*"))
@@ -67,7 +76,8 @@ class RunFolder:
             if step is None:
                 write_text(self._versions, to_json(_versions(), indent=2))
             else:
-                self._require_resumable(config, step)
+                self._require_resumable(config, signature, step)
+            write_text(self._signature, json.dumps(signature.record()))
             write_text(self._config, yaml.safe_dump(config.model_dump(), sort_keys=False))
             # A killed run logged steps after its last checkpoint, which are about to run again.
             kept = [row for row in self.metrics() if row["step"] <= (step or 0)]
@@ -86,13 +96,15 @@ class RunFolder:
     def write_result(self, result: Mapping[str, Any]) -> None:
         write_text(self.path / "result.json", to_json({"format": FORMAT, **result}, indent=2))
 
-    def _require_resumable(self, config: Config, step: int) -> None:
+    def _require_resumable(self, config: Config, signature: Signature, step: int) -> None:
         before, now = flatten(self.config().model_dump()), flatten(config.model_dump())
         changed = [
             f"{key} was {before.get(key)}, and is now {now.get(key)}"
             for key in before | now
             if before.get(key) != now.get(key) and not key.startswith(_MAY_CHANGE)
         ]
+        if not changed and self._signature.is_file() and self.signature().differs(signature):
+            changed.append("its data or its pretrained encoder has changed")
         if config.train.steps < step:
             changed.append(f"it has trained {step} steps, more than {config.train.steps}")
         if changed:
@@ -110,24 +122,32 @@ def describe(reports: Mapping[str, Report], config: Config, step: int) -> dict[s
         for name, values in report.scores.items()
     }
     main = reports[""]
+    tasks = {
+        name: {
+            f"{report.metric}{label and '_'}{label}": report.tasks[name].value
+            for label, report in reports.items()
+        }
+        for name in main.tasks
+    }
     return {
         "metric": main.metric,
         "value": main.value,
         "ci95": main.ci95,
         "episodes": main.episodes,
         "protocol": main.protocol,
-        **describe_task(config.data.name, config.task),
+        **describe_task(config.data.name, config.task, main),
         "step": step,
         "metrics": {name: float(values.mean()) for name, values in scores.items()},
         "intervals": {name: interval(values) for name, values in scores.items()},
+        **({"tasks": tasks} if main.tasks else {}),
     }
 
 
-def describe_task(data: str, task: Task) -> dict[str, Any]:
+def describe_task(data: str, task: Task, report: Report) -> dict[str, Any]:
     """The sizes that the episodes of `task` have on the data set `data`."""
     if data == "copy":
         return {"data": data, "length": task.length}
-    ways = None if data == "sinusoid" else task.ways
+    ways = None if report.tasks or "mse" in report.scores else task.ways
     if task.sights:
         return {"data": data, "ways": ways, "sights": task.sights}
     return {"data": data, "ways": ways, "shots": task.shots, "queries": task.queries or task.shots}

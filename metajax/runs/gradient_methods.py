@@ -18,7 +18,7 @@ from metajax.learners.reptile import reptile
 
 Optimizer = Literal["sgd", "momentum", "adam", "rmsprop"]
 
-_OPTIMIZERS: dict[str, Callable[[float], optax.GradientTransformation]] = {
+OPTIMIZERS: dict[str, Callable[[float], optax.GradientTransformation]] = {
     "sgd": optax.sgd,
     "momentum": lambda rate: optax.sgd(rate, momentum=0.9),
     "adam": optax.adam,
@@ -61,7 +61,7 @@ def _by_optimizer(learner: Callable[..., Learner]) -> Callable[..., Learner]:
         gradient: Gradient = "exact",
         **shared: Any,
     ) -> Learner:
-        return learner(model, _OPTIMIZERS[inner_optimizer](rate), gradient=gradient, **shared)
+        return learner(model, OPTIMIZERS[inner_optimizer](rate), gradient=gradient, **shared)
 
     return build
 
@@ -91,7 +91,7 @@ def _maml_plus_plus(
 def _reptile(
     model: nnx.Module, rate: float, inner_optimizer: Optimizer = "sgd", **shared: Any
 ) -> Learner:
-    return reptile(model, _OPTIMIZERS[inner_optimizer](rate), **shared)
+    return reptile(model, OPTIMIZERS[inner_optimizer](rate), **shared)
 
 
 def _imaml(
@@ -102,7 +102,7 @@ def _imaml(
     solver_steps: PositiveInt = 5,
     **shared: Any,
 ) -> Learner:
-    inner = _OPTIMIZERS[inner_optimizer](rate)
+    inner = OPTIMIZERS[inner_optimizer](rate)
     return imaml(model, inner, strength=strength, solver_steps=solver_steps, **shared)
 
 

@@ -7,6 +7,7 @@ and a method that begins with one builds its own model. Other packages add their
 point group "metajax.learners".
 """
 
+import dataclasses
 import importlib.metadata
 import inspect
 from collections.abc import Callable
@@ -20,6 +21,7 @@ from pydantic import NonNegativeInt, PositiveFloat
 from metajax.errors import unknown_name
 from metajax.gradients.inner_loop import Gradient
 from metajax.learners.baseline import baseline
+from metajax.learners.fine_tuning import MetaGradient, fine_tuned
 from metajax.learners.interface import Learner
 from metajax.learners.mann import mann
 from metajax.learners.matching import matching_net
@@ -28,15 +30,28 @@ from metajax.learners.proto_maml import proto_maml
 from metajax.learners.protonet import Distance, protonet
 from metajax.learners.siamese import siamese
 from metajax.learners.triplet import triplet
-from metajax.runs.gradient_methods import GRADIENT_METHODS
+from metajax.runs.gradient_methods import GRADIENT_METHODS, OPTIMIZERS, Optimizer
 from metajax.runs.schema import Section, validated
 
 Method = Callable[..., Learner]
 SUPPLIED = ("inputs", "outputs", "features", "ways", "classes")
 
 
-def _protonet(encoder: nnx.Module, distance: Distance = "euclidean") -> Learner:
-    return protonet(encoder, distance)
+def _protonet(
+    encoder: nnx.Module,
+    distance: Distance = "euclidean",
+    inner_steps: NonNegativeInt = 0,
+    test_steps: NonNegativeInt | None = None,
+    inner_learning_rate: PositiveFloat = 0.01,
+    inner_optimizer: Optimizer = "sgd",
+    gradient: MetaGradient = "exact",
+) -> Learner:
+    learner, inner = protonet(encoder, distance), OPTIMIZERS[inner_optimizer](inner_learning_rate)
+    if not (inner_steps or test_steps):
+        return learner
+    tuned = fine_tuned(learner, inner, inner_steps, test_steps, gradient)
+    # With no steps at test, each input need be embedded only once.
+    return dataclasses.replace(learner, loss=tuned.loss) if test_steps == 0 else tuned
 
 
 def _proto_maml(

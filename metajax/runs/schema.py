@@ -27,11 +27,21 @@ class Augment(Section):
     stretch: Annotated[float, Field(ge=0, lt=0.5)] = 0.0
 
 
+class Columns(Section):
+    text: str | None = None
+    label: str | None = None
+    target: str | None = None
+    task: str | None = None
+    features: list[str] | None = None
+
+
 class Data(Section):
     name: str = "sinusoid"
     path: str | None = None
     image_size: Annotated[int, Field(ge=1, le=1024)] | None = None
     augment: Augment = Augment()
+    columns: Columns = Columns()
+    train_tokens: Annotated[int, Field(ge=3)] | None = None
 
 
 class Task(Section):
@@ -73,6 +83,8 @@ class Network(Section):
     pool: bool = True
     centred_head: bool = False
     depth: Annotated[int, Field(ge=0, le=100)] = 2
+    pretrained: str | None = None
+    frozen: bool | list[str] = False
 
 
 class Train(Section):

@@ -8,8 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from metajax.episode import PyTree
+from metajax.episode import PyTree, named_leaves
 from metajax.errors import MetajaxError
+from metajax.storage import require_readable
 
 FORMAT = 1
 
@@ -41,7 +42,7 @@ class Checkpoints:
         """Store `tree` and the JSON values of `record`, unless this step is stored already."""
         if step == self.latest_step:
             return
-        arrays = {name: np.asarray(a) for name, a in _named(tree).items()}
+        arrays = {name: np.asarray(a) for name, a in named_leaves(tree).items()}
         record = {"format": FORMAT, "arrays": _describe(arrays), **record}
         # Orbax refuses empty arrays; the record has all there is to know of them.
         stored = {name: a for name, a in arrays.items() if a.size}
@@ -51,12 +52,8 @@ class Checkpoints:
     def restore(self, like: dict[str, PyTree]) -> tuple[dict[str, PyTree], dict[str, Any]]:
         """Load the entries of `like` from the newest checkpoint, and its record."""
         record = self._load(record=self._args.JsonRestore())["record"]
-        if record["format"] > FORMAT:
-            raise MetajaxError(
-                f"{self._path} has format {record['format']}, and this metajax reads up to "
-                f"{FORMAT}. Upgrade metajax."
-            )
-        expected = _named(like)
+        require_readable(self._path, record["format"], FORMAT)
+        expected = named_leaves(like)
         found = {
             name: text for name, text in record["arrays"].items() if name.split(".")[0] in like
         }
@@ -98,11 +95,6 @@ def latest_step(directory: Path) -> int | None:
     """The step of the newest whole checkpoint in `directory`, if it has any."""
     exists = (directory / "checkpoints").is_dir()
     return Checkpoints(directory, read_only=True).latest_step if exists else None
-
-
-def _named(tree: PyTree) -> dict[str, Any]:
-    leaves = jax.tree.leaves_with_path(tree)
-    return {jax.tree_util.keystr(path, simple=True, separator="."): a for path, a in leaves}
 
 
 def _describe(arrays: dict[str, Any]) -> dict[str, str]:

@@ -10,21 +10,23 @@ import numpy as np
 from jax import lax
 
 from metajax.data.samplers import ClassSampler
+from metajax.data.streaming import is_streamed
 from metajax.data.streams import Shuffled
+from metajax.data.tasks import TaskSampler
 from metajax.episode import Sampler
 from metajax.learners.interface import Frozen
 from metajax.models.model import Params
 from metajax.training.devices import replicate
 from metajax.training.plan import Plan, compile_for, on_devices, task_indices
 
-_VALUES_A_BATCH = 2**15
+_VALUES_A_BATCH, _TOKENS_A_BATCH = 2**15, 2**10
 _BATCHES_A_CALL = 64
 
 
 def pays_to_embed(sampler: Sampler, episodes: int) -> bool:
     """Whether `sampler` draws fixed inputs, and `episodes` use more of them than it has."""
     source = _source(sampler)
-    if type(source) is not ClassSampler or source.augment is not None:
+    if type(source) not in (ClassSampler, TaskSampler) or source.augment or is_streamed(source):
         return False
     return episodes * source.ways * (source.shots + source.queries) > len(source.x)
 
@@ -35,7 +37,9 @@ class Embedder:
     def __init__(self, frozen: Frozen, sampler: Sampler) -> None:
         self._sampler, source = sampler, _source(sampler)
         rows = len(source.x)
-        size = min(rows, max(1, _VALUES_A_BATCH // math.prod(source.x.shape[1:])))
+        is_text = source.x.dtype.kind == "i"
+        values = _TOKENS_A_BATCH if is_text else _VALUES_A_BATCH
+        size = min(rows, max(1, values // math.prod(source.x.shape[1:])))
         batches = math.ceil(rows / size)
         plan = Plan(min(jax.local_device_count(), batches), 1)
         together = math.ceil(batches / math.ceil(batches / _BATCHES_A_CALL) / plan.devices)

@@ -11,6 +11,7 @@ from jax import lax
 from scipy.special import stdtrit
 
 from metajax.data.samplers import FixedEpisodes, as_pytree
+from metajax.data.streaming import episodes_a_window, is_streamed
 from metajax.episode import PyTree, Sampler
 from metajax.errors import MetajaxError, require_at_least
 from metajax.learners.interface import Learner
@@ -18,6 +19,7 @@ from metajax.learners.objectives import Metrics
 from metajax.models.model import Params
 from metajax.training.devices import replicate
 from metajax.training.embedded import Embedder, pays_to_embed
+from metajax.training.feed import Feed, task_keys
 from metajax.training.plan import (
     PlanChoice,
     across_lanes,
@@ -38,11 +40,20 @@ class Report:
         scores: For each metric, its value on every episode, in order.
         protocol: "transductive" or "non-transductive".
         preferred: The main metric, if the learner names one.
+        tasks: The report of each named task, where the episodes are those of several.
     """
 
     scores: dict[str, np.ndarray]
     protocol: str
     preferred: str | None = None
+    tasks: dict[str, "Report"] = dataclasses.field(default_factory=dict)
+
+    @classmethod
+    def of_tasks(cls, tasks: dict[str, "Report"]) -> "Report":
+        """One report of all the episodes of `tasks`."""
+        first = next(iter(tasks.values()))
+        scores = {n: np.concatenate([t.scores[n] for t in tasks.values()]) for n in first.scores}
+        return dataclasses.replace(first, scores=scores, tasks=tasks)
 
     @property
     def metric(self) -> str:
@@ -88,7 +99,7 @@ class Report:
             )
         shared = (name for name in self.scores if name in other.scores)
         scores = {name: self.scores[name] - other.scores[name] for name in shared}
-        return dataclasses.replace(self, scores=scores)
+        return dataclasses.replace(self, scores=scores, tasks={})
 
     def figure(self, sign: str = "") -> str:
         """`value` ± `ci95`, in percent if it is an accuracy. `sign` may be "+"."""
@@ -147,13 +158,20 @@ def evaluator(
 
     @jax.jit
     def score(params: Params, sampler: PyTree, key: jax.Array, index: jax.Array) -> Metrics:
-        episode_key, score_key = jax.random.split(jax.random.fold_in(key, index))
+        episode_key, score_key = task_keys(key, index)
         episode = sampler[index] if isinstance(sampler, FixedEpisodes) else sampler(episode_key)
         return score_episode(params, episode, score_key)
 
-    calls = math.ceil(episodes / (_EPISODES_A_CALL * jax.local_device_count()))
+    most = _EPISODES_A_CALL * jax.local_device_count()
+    most = min(most, episodes_a_window(sampler)) if is_streamed(sampler) else most
+    calls = math.ceil(episodes / most)
     batch = math.ceil(episodes / calls)
-    like = embedded.like(params) if embedded else sampler
+
+    def feed_of(sampler: Sampler) -> Feed:
+        return Feed(sampler, batch, lambda call, i: task_keys(key, call * batch + i)[0], 1)
+
+    feed = feed_of(sampler)
+    like = embedded.like(params) if embedded else feed.like
     chosen = choose_plan(plan, batch, score, params, like, key, np.int32(0))
 
     def score_batch(params: Params, sampler: PyTree, key: jax.Array, first: jax.Array) -> Metrics:
@@ -166,9 +184,10 @@ def evaluator(
     compiled = compile_for(on_devices(score_batch, chosen, stack=True), chosen)
 
     def run(params: Params) -> Report:
-        inputs = replicate((params, embedded(params) if embedded else sampler, key), chosen.devices)
-        starts = range(0, episodes, batch)
-        parts = [jax.device_get(compiled(*inputs, np.int32(first))) for first in starts]
+        source = feed_of(embedded(params)) if embedded else feed
+        params, shared_key = replicate((params, key), chosen.devices)
+        drawn = ((source.at(call, chosen.devices)[0], call * batch) for call in range(calls))
+        parts = [jax.device_get(compiled(params, s, shared_key, np.int32(at))) for s, at in drawn]
         scores = {
             name: np.concatenate([part[name][:batch] for part in parts], dtype=float)[:episodes]
             for name in parts[0]

@@ -19,6 +19,7 @@ from metajax.learners.interface import Aux, Learner
 from metajax.learners.objectives import Metrics
 from metajax.models.model import Params
 from metajax.training.devices import on_one_device, replicate
+from metajax.training.feed import Feed, task_keys
 from metajax.training.meta_gradient import mean_gradient
 from metajax.training.plan import PlanChoice, choose_plan, compile_for, on_devices
 
@@ -56,11 +57,14 @@ class Updater:
         def task_loss(
             sampler: Sampler, key: jax.Array, params: Params, index: jax.Array
         ) -> tuple[jax.Array, Aux]:
-            episode_key, loss_key = jax.random.split(jax.random.fold_in(key, index))
+            episode_key, loss_key = task_keys(key, index)
             return learner.loss(params, sampler(episode_key), loss_key)
 
         sampler = as_pytree(sampler)
-        example = (sampler, key, params, np.int32(0))
+        self._feed = Feed(
+            sampler, tasks, lambda step, i: task_keys(jax.random.fold_in(key, step), i)[0]
+        )
+        example = (self._feed.like, key, params, np.int32(0))
         self.plan = choose_plan(plan, tasks, task_loss, *example, splits_rows=learner.splits_rows)
         names = {"loss", *jax.eval_shape(task_loss, *example)[1].metrics}
 
@@ -89,7 +93,7 @@ class Updater:
 
         self._run = compile_for(on_devices(run, self.plan), self.plan)
         self._compiled: Callable[..., PyTree] | None = None
-        self._fixed = replicate((sampler, key), self.plan.devices)
+        self._key = replicate(key, self.plan.devices)
         is_shared = self.plan.devices > 1 and jax.default_backend() == "cpu"
         self._most = _MOST_TASKS_A_SHARED_CALL // tasks if is_shared else _MOST_UPDATES_A_CALL
         self._count = 1
@@ -98,8 +102,10 @@ class Updater:
         self, state: TrainState, step: int, limit: int
     ) -> tuple[TrainState, int, dict[str, float], bool]:
         """Go from `step` towards `limit`; return the state, step, mean metrics and finiteness."""
-        stop, started = min(limit, step + self._count), time.perf_counter()
-        inputs = (replicate(state, self.plan.devices), *self._fixed, np.int32(step), np.int32(stop))
+        sampler, end = self._feed.at(step, self.plan.devices)
+        stop, started = min(limit, end, step + self._count), time.perf_counter()
+        state = replicate(state, self.plan.devices)
+        inputs = (state, sampler, self._key, np.int32(step), np.int32(stop))
         if self._compiled is None and not jax.config.jax_disable_jit:  # type: ignore[attr-defined]
             self._compiled = self._run.lower(*inputs).compile()
             _return_freed_memory()

@@ -1,0 +1,145 @@
+"""The images in a folder or an archive, and the classes that their folders name."""
+
+import functools
+import io
+import os
+import re
+import tarfile
+import threading
+import unicodedata
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from pathlib import Path, PurePosixPath
+from typing import Any, BinaryIO, NamedTuple
+
+from PIL import Image
+
+from metajax.data.images import read_image
+from metajax.errors import MetajaxError
+
+ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
+IMAGES = ".avif .bmp .gif .heic .heif .jfif .jpeg .jpg .pbm .pgm .png .ppm .tif .tiff .webp".split()  # noqa: SIM905
+_SPLIT_NAMES = ("train(ing)?", "val(id(ation)?)?|dev", "test(ing)?")
+_MOST_MEMBER_BYTES = 2**30
+ARCHIVE_FAULTS = (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, RuntimeError)
+
+
+class ImageFile(NamedTuple):
+    """An image that is not decoded yet. `folders` lead to it from the root."""
+
+    name: str
+    folders: tuple[str, ...]
+    open: Callable[[], BinaryIO]
+
+    @classmethod
+    def at(cls, path: str | os.PathLike[str]) -> "ImageFile":
+        return cls(os.fspath(path), (), lambda: Path(path).open("rb"))
+
+    def read(self) -> Image.Image:
+        with self.open() as file:
+            return read_image(file, self.name)
+
+
+def is_archive(path: Path) -> bool:
+    return path.name.lower().endswith(ARCHIVES)
+
+
+def image_files(root: Path) -> list[ImageFile]:
+    """Every image under `root`, less hidden files and folders, in the order of their names."""
+    found = [
+        ImageFile(str(root / place), tuple(map(_composed, place.parts[:-1])), open_file)
+        for place, open_file in (_in_folder(root) if root.is_dir() else _in_archive(root))
+        if place.suffix.lower() in IMAGES and not any(map(_is_hidden, place.parts))
+    ]
+    if not found:
+        raise MetajaxError(f"{root} holds no images. Pass a folder of files such as JPEG or PNG.")
+    return sorted(found, key=lambda file: (file.folders, _composed(file.name)))
+
+
+def labelled_images(root: Path) -> tuple[list[ImageFile], list[str]]:
+    """The images under `root`, and for each the name of its class's folder.
+
+    Folders that hold everything, as the top one of an archive does, name no class.
+    """
+    files = image_files(root)
+    depth = len(os.path.commonprefix([file.folders for file in files]))  # noqa: RUF071
+    depth -= depth > 0 and all(len(file.folders) == depth for file in files)
+    for file in (file for file in files if len(file.folders) == depth):
+        raise MetajaxError(
+            f"{file.name} is in no class's folder. Put each image in a folder named for its class."
+        )
+    labels = [file.folders[depth] for file in files]
+    if all(re.fullmatch("|".join(_SPLIT_NAMES), label.lower()) for label in labels) and any(
+        len(file.folders) > depth + 1 for file in files
+    ):
+        raise MetajaxError(
+            f"The folders in {root}, such as {labels[0]!r}, are splits and not classes. "
+            "Pass one of them."
+        )
+    return files, labels
+
+
+def split_folders(root: Path) -> list[Path] | None:
+    """The training, validation and test folders, if `root` holds just those."""
+    found = [path for path in root.glob("*") if path.is_dir() and not _is_hidden(path.name)]
+    parts = [p for name in _SPLIT_NAMES for p in found if re.fullmatch(name, p.name.lower())]
+    return parts if len(parts) == len(found) == len(_SPLIT_NAMES) else None
+
+
+def _in_folder(root: Path) -> Iterator[tuple[PurePosixPath, Callable[[], BinaryIO]]]:
+    def fail(error: OSError) -> None:
+        raise error
+
+    for folder, below, names in os.walk(root, onerror=fail, followlinks=True):
+        here = Path(folder)
+        # A link back to a folder on the way here would never end.
+        above = {path.resolve() for path in (here, *here.parents)}
+        below[:] = [n for n in below if not _is_hidden(n) and (here / n).resolve() not in above]
+        for path in (here / name for name in names):
+            yield PurePosixPath(*path.relative_to(root).parts), ImageFile.at(path).open
+
+
+def _in_archive(path: Path) -> Iterator[tuple[PurePosixPath, Callable[[], BinaryIO]]]:
+    """Members are read into memory one at a time, so their names never become paths."""
+    lock = threading.Lock()
+
+    def damaged(error: Exception) -> MetajaxError:
+        return MetajaxError(f"{path} cannot be read ({error}). Unpack it, or get a new copy.")
+
+    def contents(name: str, size: int, open_member: Callable[[], BinaryIO]) -> BinaryIO:
+        if size > _MOST_MEMBER_BYTES:
+            raise MetajaxError(f"{name} in {path} is over 1 GiB. Scale it down, or remove it.")
+        try:
+            with lock:
+                return io.BytesIO(open_member().read(size))
+        except ARCHIVE_FAULTS as error:
+            raise damaged(error) from error
+
+    members: list[tuple[str, int, Any]]
+    try:
+        if path.suffix.lower() == ".zip":
+            # macOS writes UTF-8 names without saying so.
+            zipped = zipfile.ZipFile(path, metadata_encoding="utf-8")
+            members = [(m.filename, m.file_size, m) for m in zipped.infolist() if not m.is_dir()]
+            extract: Any = zipped.open
+        else:
+            tarred = tarfile.open(path)  # noqa: SIM115
+            members, extract = (
+                [(m.name, m.size, m) for m in tarred if m.isfile()],
+                tarred.extractfile,
+            )
+    except (*ARCHIVE_FAULTS, UnicodeDecodeError) as error:
+        raise damaged(error) from error
+    for name, size, member in members:
+        place = PurePosixPath(name.replace("\\", "/").lstrip("/"))
+        yield place, functools.partial(contents, name, size, functools.partial(extract, member))
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith(".") or name in ("__MACOSX", "@eaDir")
+
+
+def _composed(name: str) -> str:
+    """macOS stores an accent as a character of its own, where keyboards type one for both."""
+    return unicodedata.normalize("NFC", name)

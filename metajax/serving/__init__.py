@@ -1,0 +1,1 @@
+"""From a few labelled examples to a classifier that can be saved, changed and exported."""
