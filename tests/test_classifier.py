@@ -152,9 +152,9 @@ def test_tuning_draws_classes_together_and_never_sees_what_is_held_out(usual_enc
     # Each of these classes spans two topics, which the encoder keeps apart.
     model, y, members = metajax.from_nnx(module), np.arange(12) // 6, np.arange(11)
     tuner = Tuner(model, model.params, preprocess(texts), y)
-    tuned, signs = tuner.tuned(members, 0), np.where(y[:11, None] == y[:11], 1, -1)
-    before, after = (e[:11] @ e[:11].T * signs for e in (tuner.embeddings, tuner.embedded(tuned)))
-    assert after.mean() > before.mean() + 0.02
+    tuned = tuner.tuned(members, 0)
+    before, after = (e[:3] @ e[:11].T for e in (tuner.embeddings, tuner.embedded(tuned)))
+    assert after[:, 3:6].min() > max(before[:, 3:6].min() + 0.1, after[:, 6:].max())
     y[11], tuner.embeddings[11] = 0, tuner.embeddings[0]
     assert_close(tuner.tuned(members, 0), tuned, 0)
 

@@ -42,6 +42,7 @@ VARIANTS = [
     ("ntm", {"outputs": 8, **MEMORY}, data.Copies(3, 1)),
     ("proto-maml", {}, None),
     ("protonet", {"distance": "mahalanobis"}, None),
+    ("protonet", {"inner_steps": 1}, None),
     ("siamese", {}, None),
     ("triplet", {}, None),
 ]

@@ -20,10 +20,10 @@ from metajax.models.model import FlaxModel, Params
 from metajax.ops.fast_path import fast_path
 
 _LAYERS = 2
-_EPOCHS, _MOST_STEPS, _TOKENS_A_STEP = 6, 240, 384
+_EPOCHS, _MOST_STEPS, _TOKENS_A_STEP = 4, 240, 384
 # Adam's rate is this over the encoder's width.
 _RATE_BY_WIDTH = 0.19
-_WARM_UP_SHARE, _COSINE_SCALE = 0.1, 16.0
+_WARM_UP_SHARE, _COSINE_SCALE = 0.1, 20.0
 
 
 def last_layers(params: Params) -> PyTree:
