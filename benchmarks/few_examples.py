@@ -55,6 +55,29 @@ def auroc(known: np.ndarray, strange: np.ndarray) -> float:
     return float((ranks.mean() - (len(known) + 1) / 2) / len(strange))
 
 
+def judged(
+    shots: Any, labels: np.ndarray, asked: Any, truth: np.ndarray, **settings: Any
+) -> dict[str, Any]:
+    """Adapt, and score the answers. Those of `asked` that are past `truth` are of no class."""
+    started, count = time.perf_counter(), len(truth)
+    classifier = Classifier.adapt(shots, labels, **settings)
+    seconds, answers = time.perf_counter() - started, classifier.predict(asked)
+    is_right = np.array([answer.label for answer in answers[:count]]) == truth
+    confidence = np.array([answer.probability for answer in answers[:count]])
+    figures = {
+        "accuracy": is_right.mean(),
+        "cross_validated": classifier.validation.get("accuracy", np.nan),
+        "calibration_error": calibration_error(confidence, is_right),
+        "adapt_seconds": seconds,
+    }
+    if len(answers) > count and classifier.validation:
+        known, strange = np.split(np.array([answer.familiarity for answer in answers]), [count])
+        figures["auroc"] = auroc(known, strange)
+        figures["known_rejected_at_5%"] = np.mean(known < 0.05)
+        figures["strange_rejected_at_5%"] = np.mean(strange < 0.05)
+    return figures
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data")
@@ -63,6 +86,7 @@ def main() -> None:
     parser.add_argument("--split", choices=("val", "test"), default="test")
     parser.add_argument("--encoder")
     parser.add_argument("--frozen", action="store_true", help="Do not fine-tune.")
+    parser.add_argument("--means", action="store_true", help="Of text, score only class means.")
     parser.add_argument("--codes", action="store_true", help="Name the classes s0, s1 and so on.")
     options = parser.parse_args()
     process.set_up()
@@ -90,35 +114,17 @@ def main() -> None:
         asked, truth = [*inputs, *problem.strangers], np.searchsorted(classes, labels)
         likeness, count = cosines(embedded(asked), class_means(embedded(shots), y)), len(truth)
 
-        started = time.perf_counter()
-        if is_text:
-            classifier = Classifier.adapt(shots, names[y], encoder, fine_tune=not options.frozen)
-        else:
+        figures = {"class_means": np.mean(likeness[:count].argmax(1) == truth)}
+        if problem.strangers:
+            figures["class_means_auroc"] = auroc(*np.split(likeness.max(1), [count]))
+        if not is_text:
             # The default for embeddings is the default for images, so each is embedded only once.
-            classifier, asked = Classifier.adapt(embedded(shots), names[y]), embedded(asked)
-        seconds, answers = time.perf_counter() - started, classifier.predict(asked)
-        is_right = np.array([answer.label for answer in answers[:count]]) == names[truth]
-        confidence = np.array([answer.probability for answer in answers[:count]])
-        figures = {
-            "class_means": np.mean(likeness[:count].argmax(1) == truth),
-            "accuracy": is_right.mean(),
-            "cross_validated": classifier.validation.get("accuracy", np.nan),
-            "calibration_error": calibration_error(confidence, is_right),
-            "adapt_seconds": seconds,
-        }
-        if problem.strangers and classifier.validation:
-            known, strange = np.split(np.array([a.familiarity for a in answers]), [count])
-            figures |= {
-                "class_means_auroc": auroc(*np.split(likeness.max(1), [count])),
-                "auroc": auroc(known, strange),
-                "known_rejected_at_5%": np.mean(known < 0.05),
-                "strange_rejected_at_5%": np.mean(strange < 0.05),
-            }
-        draws.append(figures)
-        print(
-            json.dumps({name: round(float(value), 4) for name, value in figures.items()}),
-            flush=True,
-        )
+            figures |= judged(embedded(shots), names[y], embedded(asked), names[truth])
+        elif not options.means:
+            settings = {"using": encoder, "fine_tune": not options.frozen}
+            figures |= judged(shots, names[y], asked, names[truth], **settings)
+        draws.append({name: round(float(value), 4) for name, value in figures.items()})
+        print(json.dumps(draws[-1]), flush=True)
     for name in draws[0]:
         values = [figures[name] for figures in draws]
         print(f"{name:24}{np.mean(values):9.4f} ± {np.std(values, ddof=len(values) > 1):.4f}")

@@ -41,9 +41,7 @@ def main() -> None:
         racers = (functools.partial(ours.encode, texts), min(options, key=seconds))
         laps = np.array([[seconds(racer) for racer in racers] for _ in range(_LAPS)])
         rates, ratio = len(texts) / np.median(laps, 0), np.median(laps[:, 1] / laps[:, 0])
-        print(
-            f"{name}: {rates[0]:.0f} against {rates[1]:.0f} texts/s, {ratio:.2f}x; error {error:.0e}"
-        )
+        print(f"{name}: {rates[0]:.0f} against {rates[1]:.0f} texts/s, {ratio:.2f}x, {error:.0e}")
 
 
 if __name__ == "__main__":

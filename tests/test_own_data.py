@@ -78,6 +78,7 @@ def test_tables_as_people_save_them(name, contents, tmp_path):
         ("numbers", b"size,label\n1,a\nnan,b\n", "Line 3 .* 'nan' under 'size'"),
         ("numbers", b"size;label\n1,234;a\n", "thousands or decimals"),
         ("numbers", b"size,size,label\n1,2,a\n", "two columns headed 'size'"),
+        ("numbers", b"label,size\na,1\nb,2\nTotal,3\n", "Line 4 .* row of totals"),
         ("images", b"text,label\nhi,a\n", "takes images, but .* holds text"),
     ],
 )

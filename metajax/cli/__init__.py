@@ -241,6 +241,8 @@ def _plain_errors() -> Iterator[None]:
     logger = logging.getLogger("metajax")
     logger.handlers, logger.propagate = [logging.StreamHandler()], False
     logger.setLevel(logging.INFO)
+    # A pipe would otherwise take the locale's encoding, which may not spell the user's labels.
+    sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
     try:
         yield
     except Interrupted as stop:

@@ -10,7 +10,7 @@ from metajax.data import own
 from metajax.data.columns import Columns
 from metajax.errors import MetajaxError
 from metajax.serving import sources, store
-from metajax.serving.adapted import basis_for
+from metajax.serving.adapted import basis_for, gathered
 from metajax.serving.classifier import Classifier
 from metajax.serving.regressor import Regressor
 
@@ -43,7 +43,7 @@ def run(
                 support, remove=remove, headings=headings, progress=show
             )
         else:
-            basis = basis_for(support, source, headings, fine_tune, None)
+            basis = basis_for(gathered(support), source, headings, fine_tune, None)
             kind = Regressor if sources.is_for_regression(basis) else Classifier
             model = kind.on(basis, support, None, headings, seed, show)
     model.save(out, overwrite)

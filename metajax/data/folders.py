@@ -19,7 +19,9 @@ from metajax.data.images import read_image
 from metajax.errors import MetajaxError
 
 ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
-IMAGES = ".avif .bmp .gif .heic .heif .jfif .jpeg .jpg .pbm .pgm .png .ppm .tif .tiff .webp".split()  # noqa: SIM905
+_COMMON_IMAGES = (".avif", ".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
+# Pillow cannot decode HEIC, but such a photograph should be named, not passed over.
+IMAGES = (*_COMMON_IMAGES, ".heic", ".heif", ".jfif", ".pbm", ".pgm", ".ppm")
 _SPLIT_NAMES = ("train(ing)?", "val(id(ation)?)?|dev", "test(ing)?")
 _MOST_MEMBER_BYTES = 2**30
 ARCHIVE_FAULTS = (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, RuntimeError)

@@ -14,9 +14,8 @@ from metajax.data.splits import Splits
 from metajax.errors import MetajaxError
 from metajax.storage import replacing
 
-# The columns of a table that has no header.
-HEADLESS = ("domain", "intent", "text")
-
+# These are also the columns of a TSV that has no header.
+_HEADINGS = ("domain", "intent", "text")
 _ROLES = {"domain": ("domain",), "label": tables.USUAL["label"], "text": tables.USUAL["text"]}
 _HELD_OUT = 0.2
 # One for each of a task's two files, for validation and for training.
@@ -45,15 +44,6 @@ class Layout(NamedTuple):
 
 def is_prepared(path: Path) -> bool:
     return (path / "meta" / "train.tsv").is_file()
-
-
-def is_headless(path: Path) -> bool:
-    """Whether `path` is a table of three columns of text with no header."""
-    try:
-        row = next(tables.read_rows(path, _ROLES, HEADLESS))
-    except (MetajaxError, StopIteration):
-        return False
-    return row.line == 1 and " " in row.cells["text"]
 
 
 def read_annotated(path: Path) -> list[Utterance]:
@@ -124,7 +114,7 @@ def write_layout(layout: Layout, folder: Path) -> None:
             replacing(folder / name) as partial,
             partial.open("w", encoding="utf-8", newline="") as file,
         ):
-            cells = (map(tables.as_text, row) for row in [HEADLESS, *sorted(rows)])
+            cells = (map(tables.as_text, row) for row in [_HEADINGS, *sorted(rows)])
             csv.writer(file, delimiter="\t").writerows(cells)
 
 
@@ -159,7 +149,7 @@ def _read(path: Path, domain: str | None = None) -> list[Utterance]:
     roles = {role: names for role, names in _ROLES.items() if role != "domain" or not domain}
     return [
         Utterance(domain or row.filled("domain"), row.filled("label"), row.filled("text"))
-        for row in tables.read_rows(path, roles, HEADLESS)
+        for row in tables.read_rows(path, roles, _HEADINGS)
     ]
 
 

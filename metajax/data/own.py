@@ -3,10 +3,9 @@
 import array
 import dataclasses
 import itertools
-import math
 import os
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,6 +18,7 @@ from metajax.data.preprocessing import Kind
 from metajax.errors import MetajaxError
 
 _MOST_ROWS = 10_000_000
+_TOTALS = ("total", "totals", "grand total")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,7 +61,7 @@ def kind_in(path: Path, headings: Headings) -> Kind:
         return kind_of(arrays.read_array(path, "inputs"))
     if tables.is_table(path):
         is_text = not headings.features and tables.has_columns(path, headings.roles("text"))
-        return "text" if headings.text or is_text or intents.is_headless(path) else "numbers"
+        return "text" if headings.text or is_text else "numbers"
     if path.is_dir() or folders.is_archive(path):
         return "text" if intents.is_prepared(path) else "images"
     raise MetajaxError(
@@ -77,8 +77,8 @@ def kind_of(inputs: Any) -> Kind:
         return "images"
     rows = as_rows(first)
     if rows.ndim == 1 and isinstance(rows[0], str):
-        is_file = Path(rows[0]).suffix.lower() in folders.IMAGES and os.path.isfile(rows[0])  # noqa: PTH113
-        return "images" if is_file else "text"
+        are_files = all(str(item).lower().endswith(folders.IMAGES) for item in inputs)
+        return "images" if are_files else "text"
     return "images" if are_pixels(rows) else "numbers"
 
 
@@ -87,7 +87,7 @@ def read_labelled(path: Path, kind: Kind, headings: Headings, answer: str = "lab
     if arrays.holds_arrays(path) and kind != "text":
         return Labelled(arrays.read_array(path, "inputs"), arrays.read_array(path, "labels"))  # type: ignore[arg-type]
     if tables.is_table(path) and kind == "text":
-        rows = _rows(path, headings.roles("text", "label"), intents.HEADLESS)
+        rows = _rows(path, headings.roles("text", "label"))
         texts, labels = zip(*((r.filled("text"), r.filled("label")) for r in rows), strict=True)
         return Labelled(texts, labels)
     if tables.is_table(path) and kind == "numbers":
@@ -111,14 +111,14 @@ def as_names(labels: Any, count: int) -> list[str]:
             "Pass one label for each example."
         )
     for index, value in enumerate(values):
-        if value in (None, "") or (isinstance(value, float) and math.isnan(value)):
+        if str(value) in (("",) if isinstance(value, str) else ("None", "nan", "<NA>")):
             raise MetajaxError(f"Example {index + 1} has no label. Give it one, or remove it.")
     spelled = (value.decode() if isinstance(value, bytes) else str(value) for value in values)
     return [unicodedata.normalize("NFC", name) for name in spelled]
 
 
-def _rows(path: Path, roles: tables.Roles, headless: Sequence[str] = ()) -> Any:
-    rows = tables.read_rows(path, roles, headless)
+def _rows(path: Path, roles: tables.Roles) -> Iterator[tables.Row]:
+    rows = tables.read_rows(path, roles)
     count = 0
     for count, row in enumerate(itertools.islice(rows, _MOST_ROWS + 1), start=1):
         if count > _MOST_ROWS:
@@ -142,6 +142,11 @@ def _numbers(path: Path, headings: Headings, answer: str) -> Labelled:
         label = row.filled(answer)
         labels.append(label if answer == "label" else row.number(answer, label))
         tasks.append(row.filled("task") if has_tasks else "")
+    last = (tasks if has_tasks else labels)[-1]
+    if str(last).casefold() in _TOTALS and (tasks if has_tasks else labels).count(last) == 1:
+        raise MetajaxError(
+            f"{row.place} looks like a row of totals. Delete it, or rename {last!r}."
+        )
     if not names:
         raise MetajaxError(f"{path} has nothing but its {answer}s. Add a text or number column.")
     inputs = np.frombuffer(values, [(name, float) for name in names])

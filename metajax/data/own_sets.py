@@ -110,7 +110,7 @@ def _regression_set(path: Path, examples: Labelled, columns: Any) -> Dataset:
     if tasks is None:
         raise MetajaxError(
             f"{path} has no column headed 'task', to say which rows belong together. "
-            "Add that heading, or set data.columns.task."
+            "Add that heading, or set data.columns.task. For classes, set data.columns.label."
         )
     chosen, whole = (
         _by_name(path, tasks, "tasks"),

@@ -1,7 +1,6 @@
 """Rows of CSV, TSV and JSON Lines files, with every cell as it was typed."""
 
 import collections
-import contextlib
 import csv
 import itertools
 import json
@@ -54,7 +53,11 @@ class Row(NamedTuple):
                 "decimals. Save numbers with a decimal point and no thousands mark."
             )
         try:
-            value = float(cell.replace(",", ".")) if "_" not in cell else math.nan
+            value = (
+                float(cell.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
+                if "_" not in cell
+                else math.nan
+            )
         except ValueError:
             value = math.nan
         if not math.isfinite(value):
@@ -77,7 +80,7 @@ def is_table(path: Path) -> bool:
 def read_rows(path: Path, roles: Roles, headless: Sequence[str] = ()) -> Iterator[Row]:
     """The rows of a table that has a column for each of `roles`, less the empty ones.
 
-    A table with no header may have as many columns as there are `headless` headings.
+    A TSV with no header may have as many columns as there are `headless` headings.
     """
     with opened(path) as file:
         if path.suffix.lower() in _JSON_SUFFIXES:
@@ -100,23 +103,21 @@ def as_text(cell: str) -> str:
     return f"'{cell}" if _FORMULA.match(cell.lstrip(" ")) and not is_number else cell
 
 
-@contextlib.contextmanager
-def opened(path: Path) -> Iterator[TextIO]:
-    """A text file for reading, whose faults become errors that name it."""
-    try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            yield file
-    except UnicodeDecodeError as error:
-        raise MetajaxError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from error
+def opened(path: Path) -> TextIO:
+    return path.open(encoding="utf-8-sig", newline="")
 
 
 def lines(file: TextIO) -> Iterator[str]:
-    while line := file.readline(_MOST_LINE_CHARACTERS):
-        if len(line) == _MOST_LINE_CHARACTERS:
-            raise MetajaxError(
-                f"{file.name} has a line of over {len(line):,} characters. Put one example a line."
-            )
-        yield line
+    try:
+        while line := file.readline(_MOST_LINE_CHARACTERS):
+            if len(line) == _MOST_LINE_CHARACTERS:
+                raise MetajaxError(
+                    f"{file.name} has a line of over {len(line):,} characters. "
+                    "Put one example on each line."
+                )
+            yield line
+    except UnicodeDecodeError as error:
+        raise MetajaxError(f"{file.name} is not UTF-8 text. Save it again as UTF-8.") from error
 
 
 def _separated_rows(file: TextIO, path: Path, roles: Roles, headless: list[str]) -> Iterator[Row]:
@@ -126,12 +127,16 @@ def _separated_rows(file: TextIO, path: Path, roles: Roles, headless: list[str])
     readings = [
         (number, separator, _cells(line, separator))
         for number, line in enumerate(top, start=1)
-        for separator in sorted(_SEPARATORS, key=lambda s: s != "\t" or path.suffix != ".tsv")
+        for separator in sorted(
+            _SEPARATORS, key=lambda s: s != "\t" or path.suffix.lower() != ".tsv"
+        )
     ]
     headers = [reading for reading in readings if not _missing(reading[2], roles)]
-    is_named = any(_matches(cells, names) for *_, cells in readings[:8] for names in USUAL.values())
-    if not headers and not is_named and path.suffix.lower() == ".tsv":
-        headers = [(0, s, headless) for _, s, cells in readings if len(cells) == len(headless) > 1]
+    if headless and not headers:
+        tabbed = [cells for _, separator, cells in readings if separator == "\t" and len(cells) > 1]
+        is_partial = tabbed and len(_missing(tabbed[0], roles)) < len(roles) - 1
+        if tabbed and len(list(filter(None, tabbed[0]))) == len(headless) and not is_partial:
+            headers = [(0, "\t", headless)]
     if not headers:
         nearest = min(
             readings, key=lambda r: (len(_missing(r[2], roles)), -len(r[2])), default=None

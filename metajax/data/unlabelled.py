@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from metajax.data import arrays, folders, intents, tables
+from metajax.data import arrays, folders, tables
 from metajax.data.columns import Columns
 from metajax.data.own import Headings, existing
 from metajax.data.preprocessing import Preprocess
@@ -45,7 +45,7 @@ def _texts(argument: str, headings: Headings) -> Iterator[str]:
         with tables.opened(existing(path)) as file:
             yield from filter(None, map(str.strip, tables.lines(file)))
     elif is_file:
-        rows = tables.read_rows(existing(path), headings.roles("text"), intents.HEADLESS)
+        rows = tables.read_rows(existing(path), headings.roles("text"))
         yield from (row.filled("text") for row in rows)
     elif _exists(path) and (path.suffix or argument.endswith("/")):
         raise MetajaxError(

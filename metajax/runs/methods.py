@@ -50,8 +50,10 @@ def _protonet(
     if not (inner_steps or test_steps):
         return learner
     tuned = fine_tuned(learner, inner, inner_steps, test_steps, gradient)
-    # With no steps at test, each input need be embedded only once.
-    return dataclasses.replace(learner, loss=tuned.loss) if test_steps == 0 else tuned
+    if test_steps == 0:
+        # With no steps at test, each input need be embedded only once.
+        return dataclasses.replace(learner, loss=tuned.loss, splits_rows=False)
+    return tuned
 
 
 def _proto_maml(

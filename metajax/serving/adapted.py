@@ -119,12 +119,11 @@ class Adapted(abc.ABC):
 def basis_for(
     inputs: Any, using: Any, headings: own.Headings, fine_tune: bool, preprocess: Any
 ) -> Basis:
-    """The basis that `using` names, or the usual one for the file or the list `inputs`."""
-    if isinstance(inputs, str | os.PathLike):
-        path = own.existing(inputs)
-        kind = own.kind_in(path, headings) if using is None else None
+    """The basis that `using` names, or the usual one for `inputs`, once `gathered`."""
+    if isinstance(inputs, Path):
+        kind = own.kind_in(inputs, headings) if using is None else None
     else:
-        kind = own.kind_of(listed(inputs))
+        kind = own.kind_of(inputs)
     return sources.opened(using, kind, fine_tune, preprocess)
 
 
@@ -132,15 +131,16 @@ def examples_in(
     inputs: Any, answers: Any, basis: Basis, headings: own.Headings, answer: str
 ) -> own.Labelled:
     """`inputs` and their `answers`, or all that the file `inputs` holds."""
-    if isinstance(inputs, str | os.PathLike) != (answers is None):
+    inputs = gathered(inputs)
+    if isinstance(inputs, Path) != (answers is None):
         raise MetajaxError(f"Pass a path alone, or a list of inputs and a list of {answer}s.")
     if answers is not None:
-        examples = own.Labelled(listed(inputs), answers)
+        examples = own.Labelled(inputs, answers)
     else:
         kind = kind_taken(basis.preprocess) if basis.preprocess else "numbers"
         known = headings.features or getattr(basis.preprocess, "names", None)
         wanted = dataclasses.replace(headings, features=known)
-        examples = own.read_labelled(own.existing(inputs), kind, wanted, answer)
+        examples = own.read_labelled(inputs, kind, wanted, answer)
     if (count := len(examples.inputs)) > MOST_EXAMPLES:
         raise MetajaxError(
             f"A support set holds at most {MOST_EXAMPLES:,} examples, not {count:,}. Use fewer."
@@ -154,7 +154,10 @@ def examples_in(
     return examples
 
 
-def listed(inputs: Any) -> Any:
+def gathered(inputs: Any) -> Any:
+    """`inputs` as a path that exists, an array or a list."""
+    if isinstance(inputs, str | os.PathLike):
+        return own.existing(inputs)
     rows = as_rows(inputs) if hasattr(inputs, "shape") else list(inputs)
     if not len(rows):
         raise MetajaxError("There are no examples. Pass at least one of each class.")

@@ -11,7 +11,14 @@ from metajax.data.preprocessing import Preprocess
 from metajax.episode import PyTree
 from metajax.errors import MetajaxError, unknown_name
 from metajax.serving import sources
-from metajax.serving.adapted import Adapted, basis_for, encoded, examples_in, require_finite
+from metajax.serving.adapted import (
+    Adapted,
+    basis_for,
+    encoded,
+    examples_in,
+    gathered,
+    require_finite,
+)
 from metajax.serving.basis import ANY_ARRAY, Basis, Progress, Scores, Support, silently
 from metajax.serving.calibration import Calibration
 from metajax.serving.folds import arranged
@@ -70,6 +77,7 @@ class Classifier(Adapted):
             seed: The seed of cross-validation's folds.
             progress: Gets what is being done, how much of it is done, and how much there is.
         """
+        inputs = gathered(inputs)
         basis = basis_for(inputs, using, headings or Headings(), fine_tune, preprocess)
         return cls.on(basis, inputs, labels, headings, seed, progress)
 

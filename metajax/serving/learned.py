@@ -91,7 +91,8 @@ class OnLearner:
         return Learned(own, None if self.keeps_inputs else ANY_DISCRIMINANT)
 
     def answer(self, adapted: Learned, rows: np.ndarray) -> Scores:
-        predict = functools.partial(self._predict_compiled, self.weights, adapted.own)
+        own = jax.device_put(adapted.own)
+        predict = functools.partial(self._predict_compiled, self.weights, own)
         return _scores(adapted, rows, functools.partial(in_batches, predict))
 
     def traced(self, adapted: Learned, x: jax.Array) -> Scores:

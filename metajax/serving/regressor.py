@@ -9,7 +9,14 @@ from metajax.data.columns import Columns
 from metajax.data.own import Headings
 from metajax.errors import MetajaxError
 from metajax.serving import sources
-from metajax.serving.adapted import Adapted, basis_for, encoded, examples_in, require_finite
+from metajax.serving.adapted import (
+    Adapted,
+    basis_for,
+    encoded,
+    examples_in,
+    gathered,
+    require_finite,
+)
 from metajax.serving.basis import Basis, Progress, Scores, Support, silently
 from metajax.serving.folds import arranged
 
@@ -29,6 +36,7 @@ class Regressor(Adapted):
         progress: Progress = silently,
     ) -> "Regressor":
         """Adapt `using`, a regression run's folder or `(learner, params)`, to rows or a table."""
+        inputs = gathered(inputs)
         basis = basis_for(inputs, using, headings or Headings(), False, None)
         if not (isinstance(using, tuple) or sources.is_for_regression(basis)):
             raise MetajaxError(
