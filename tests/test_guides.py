@@ -5,6 +5,7 @@ import re
 import shlex
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 import stand_ins
@@ -53,7 +54,7 @@ def test_images(follow):
     assert Path("runs/mine/episode.png").is_file()
 
 
-def test_text(follow):
+def test_text(follow, command):
     table(Path("examples.csv"), ["text", "label"], stand_ins.utterances(TOPICS[:3], 3))
     Path("questions.txt").write_text("my card card\n\nbill bill now\n")
     rows = [
@@ -70,9 +71,10 @@ def test_text(follow):
     assert figures == {"accuracy": result["value"]} and result["value"] > 0.9
     assert f"  {name}: " in trained and evaluated.splitlines()[:2] == trained.splitlines()[1:3]
     assert "runs/intents@start" in compared
+    assert command("predict", "my-intents", "alarm alarm now").startswith("alarm\t")
 
 
-def test_tables(follow):
+def test_tables(follow, command):
     flowers()
     table(Path("new-flowers.csv"), ["id", "Width", "Length"], [("a", 2.9, 6.5)])
     table(Path("sites.csv"), ["task", "dose", "target"], stand_ins.lines(40, 12))
@@ -85,6 +87,11 @@ def test_tables(follow):
     _, typed, written, _, _, value, _, topic, _ = follow("tables.md", "--steps", "200")
     assert typed.startswith("setosa\t") and "new-flowers.csv:2,other," in written
     assert float(value.split()[0]) == pytest.approx(1250, abs=30)
+    command("export", "site", "--out", "site.jax")
+    exported = jax.export.deserialize(bytearray(Path("site.jax").read_bytes()))
+    assert exported.call(np.float32([[12.5]]))["value"][0] == pytest.approx(
+        float(value.split()[0]), abs=0.1
+    )
     assert json.loads(topic)["label"] == "8"
 
 

@@ -150,6 +150,9 @@ def test_faults_in_image_folders_are_named(tmp_path):
         (tmp_path / "red/1.png").write_bytes(contents)
         with pytest.raises(MetajaxError, match=f"red/1.png (is )?{message}"):
             prepared(Framing(8), read(tmp_path, "images").inputs)
+    (tmp_path / "raw").mkdir()
+    with pytest.raises(MetajaxError, match="raw holds no images"):
+        read(tmp_path, "images")
     (tmp_path / "loose.png").write_bytes(whole)
     with pytest.raises(MetajaxError, match=r"loose\.png is in no class's folder"):
         read(tmp_path, "images")

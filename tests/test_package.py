@@ -45,8 +45,9 @@ assert use_all_cores() == len(jax.devices("cpu")) == 3
     assert finished.returncode == 0, finished.stderr
 
 
-def test_docstring_example():
-    results = doctest.testmod(importlib.import_module("metajax.gradients.inner_loop"))
+@pytest.mark.parametrize("module", ["gradients.inner_loop", "serving.classifier"])
+def test_docstring_example(module):
+    results = doctest.testmod(importlib.import_module(f"metajax.{module}"))
     assert results.attempted and not results.failed
 
 

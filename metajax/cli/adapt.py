@@ -33,6 +33,8 @@ def run(
     is_change = source is not None and Path(source).is_file()
     if remove and not is_change:
         raise MetajaxError("--remove takes a class out of a saved classifier. Name that first.")
+    if is_change and (seed or not fine_tune):
+        raise MetajaxError("A saved classifier keeps its seed and its fine-tuning. Set neither.")
     if support is None and not remove:
         raise MetajaxError("There are no examples to adapt to. Say where they are with --support.")
     process.set_up()

@@ -2,7 +2,9 @@
 
 from metajax.data import augment
 from metajax.data.classes import Classes, OnDisk
+from metajax.data.columns import Columns
 from metajax.data.dataset import Dataset
+from metajax.data.images import Framing
 from metajax.data.named import load
 from metajax.data.own import Headings
 from metajax.data.samplers import FixedEpisodes, batch_sampler, class_sampler, sample
@@ -11,9 +13,11 @@ from metajax.data.synthetic import Glyphs, Sinusoids
 
 __all__ = [
     "Classes",
+    "Columns",
     "Copies",
     "Dataset",
     "FixedEpisodes",
+    "Framing",
     "Glyphs",
     "Headings",
     "OnDisk",

@@ -1,30 +1,22 @@
 """The images in a folder or an archive, and the classes that their folders name."""
 
-import functools
-import io
 import os
 import re
-import tarfile
-import threading
 import unicodedata
-import zipfile
-import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
-from typing import Any, BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from PIL import Image
 
+from metajax.data.archives import members
 from metajax.data.images import read_image
 from metajax.errors import MetajaxError
 
-ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 _COMMON_IMAGES = (".avif", ".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
 # Pillow cannot decode HEIC, but such a photograph should be named, not passed over.
 IMAGES = (*_COMMON_IMAGES, ".heic", ".heif", ".jfif", ".pbm", ".pgm", ".ppm")
 _SPLIT_NAMES = ("train(ing)?", "val(id(ation)?)?|dev", "test(ing)?")
-_MOST_MEMBER_BYTES = 2**30
-ARCHIVE_FAULTS = (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, RuntimeError)
 
 
 class ImageFile(NamedTuple):
@@ -43,16 +35,12 @@ class ImageFile(NamedTuple):
             return read_image(file, self.name)
 
 
-def is_archive(path: Path) -> bool:
-    return path.name.lower().endswith(ARCHIVES)
-
-
 def image_files(root: Path) -> list[ImageFile]:
     """Every image under `root`, less hidden files and folders, in the order of their names."""
     found = [
         ImageFile(str(root / place), tuple(map(_composed, place.parts[:-1])), open_file)
-        for place, open_file in (_in_folder(root) if root.is_dir() else _in_archive(root))
-        if place.suffix.lower() in IMAGES and not any(map(_is_hidden, place.parts))
+        for place, open_file in (_in_folder(root) if root.is_dir() else members(root, _is_image))
+        if _is_image(place)
     ]
     if not found:
         raise MetajaxError(f"{root} holds no images. Pass a folder of files such as JPEG or PNG.")
@@ -79,14 +67,22 @@ def labelled_images(root: Path) -> tuple[list[ImageFile], list[str]]:
             f"The folders in {root}, such as {labels[0]!r}, are splits and not classes. "
             "Pass one of them."
         )
+    named = set(labels)
+    for folder in _folders_in(root.joinpath(*files[0].folders[:depth])):
+        if _composed(folder.name) not in named:
+            raise MetajaxError(f"{folder} holds no images. Add some, or remove the folder.")
     return files, labels
 
 
 def split_folders(root: Path) -> list[Path] | None:
     """The training, validation and test folders, if `root` holds just those."""
-    found = [path for path in root.glob("*") if path.is_dir() and not _is_hidden(path.name)]
+    found = _folders_in(root)
     parts = [p for name in _SPLIT_NAMES for p in found if re.fullmatch(name, p.name.lower())]
     return parts if len(parts) == len(found) == len(_SPLIT_NAMES) else None
+
+
+def _folders_in(root: Path) -> list[Path]:
+    return sorted(path for path in root.glob("*") if path.is_dir() and not _is_hidden(path.name))
 
 
 def _in_folder(root: Path) -> Iterator[tuple[PurePosixPath, Callable[[], BinaryIO]]]:
@@ -102,40 +98,8 @@ def _in_folder(root: Path) -> Iterator[tuple[PurePosixPath, Callable[[], BinaryI
             yield PurePosixPath(*path.relative_to(root).parts), ImageFile.at(path).open
 
 
-def _in_archive(path: Path) -> Iterator[tuple[PurePosixPath, Callable[[], BinaryIO]]]:
-    """Members are read into memory one at a time, so their names never become paths."""
-    lock = threading.Lock()
-
-    def damaged(error: Exception) -> MetajaxError:
-        return MetajaxError(f"{path} cannot be read ({error}). Unpack it, or get a new copy.")
-
-    def contents(name: str, size: int, open_member: Callable[[], BinaryIO]) -> BinaryIO:
-        if size > _MOST_MEMBER_BYTES:
-            raise MetajaxError(f"{name} in {path} is over 1 GiB. Scale it down, or remove it.")
-        try:
-            with lock:
-                return io.BytesIO(open_member().read(size))
-        except ARCHIVE_FAULTS as error:
-            raise damaged(error) from error
-
-    members: list[tuple[str, int, Any]]
-    try:
-        if path.suffix.lower() == ".zip":
-            # macOS writes UTF-8 names without saying so.
-            zipped = zipfile.ZipFile(path, metadata_encoding="utf-8")
-            members = [(m.filename, m.file_size, m) for m in zipped.infolist() if not m.is_dir()]
-            extract: Any = zipped.open
-        else:
-            tarred = tarfile.open(path)  # noqa: SIM115
-            members, extract = (
-                [(m.name, m.size, m) for m in tarred if m.isfile()],
-                tarred.extractfile,
-            )
-    except (*ARCHIVE_FAULTS, UnicodeDecodeError) as error:
-        raise damaged(error) from error
-    for name, size, member in members:
-        place = PurePosixPath(name.replace("\\", "/").lstrip("/"))
-        yield place, functools.partial(contents, name, size, functools.partial(extract, member))
+def _is_image(place: PurePosixPath) -> bool:
+    return place.suffix.lower() in IMAGES and not any(map(_is_hidden, place.parts))
 
 
 def _is_hidden(name: str) -> bool:

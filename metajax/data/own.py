@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from metajax.data import arrays, folders, intents, tables
+from metajax.data import archives, arrays, folders, intents, tables
 from metajax.data.columns import are_pixels, as_rows
 from metajax.data.preprocessing import Kind
 from metajax.errors import MetajaxError
@@ -62,7 +62,7 @@ def kind_in(path: Path, headings: Headings) -> Kind:
     if tables.is_table(path):
         is_text = not headings.features and tables.has_columns(path, headings.roles("text"))
         return "text" if headings.text or is_text else "numbers"
-    if path.is_dir() or folders.is_archive(path):
+    if path.is_dir() or archives.is_archive(path):
         return "text" if intents.is_prepared(path) else "images"
     raise MetajaxError(
         f"{path} is not a kind of file that holds examples. Pass a folder, .zip or .tar of class "
@@ -142,11 +142,9 @@ def _numbers(path: Path, headings: Headings, answer: str) -> Labelled:
         label = row.filled(answer)
         labels.append(label if answer == "label" else row.number(answer, label))
         tasks.append(row.filled("task") if has_tasks else "")
-    last = (tasks if has_tasks else labels)[-1]
-    if str(last).casefold() in _TOTALS and (tasks if has_tasks else labels).count(last) == 1:
-        raise MetajaxError(
-            f"{row.place} looks like a row of totals. Delete it, or rename {last!r}."
-        )
+    groups: list[Any] = tasks if has_tasks else labels
+    if str(groups[-1]).casefold() in _TOTALS and groups.count(groups[-1]) == 1:
+        raise MetajaxError(f"{row.place} looks like a row of totals. Delete it, or rename it.")
     if not names:
         raise MetajaxError(f"{path} has nothing but its {answer}s. Add a text or number column.")
     inputs = np.frombuffer(values, [(name, float) for name in names])

@@ -14,9 +14,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from metajax.data import images
+from metajax.data import archives, images
 from metajax.data.download import RemoteFile, data_roots, fetch
-from metajax.data.folders import ARCHIVE_FAULTS
 from metajax.errors import MetajaxError
 
 Groups = Iterator[tuple[str, np.ndarray]]
@@ -66,7 +65,7 @@ def reading(archive: Path) -> Iterator[None]:
     """Turn the faults of a damaged download into an error that names it."""
     try:
         yield
-    except (*ARCHIVE_FAULTS, KeyError, OSError, json.JSONDecodeError) as error:
+    except (*archives.FAULTS, KeyError, OSError, json.JSONDecodeError) as error:
         raise MetajaxError(
             f"{archive} is truncated, damaged or not the expected file ({error}). "
             "Replace it with a complete copy, or move it away to have it downloaded."

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from metajax.data import arrays, folders, tables
+from metajax.data import archives, arrays, folders, tables
 from metajax.data.columns import Columns
 from metajax.data.own import Headings, existing
 from metajax.data.preprocessing import Preprocess
@@ -30,7 +30,7 @@ def read_inputs(argument: str, preprocess: Preprocess, headings: Headings) -> Na
         return ((f"{path}[{at}]", row) for at, row in enumerate([rows] if is_one else rows))
     if isinstance(preprocess, Columns):
         return _table_rows(path, preprocess)
-    is_many = path.is_dir() or folders.is_archive(path)
+    is_many = path.is_dir() or archives.is_archive(path)
     files = folders.image_files(path) if is_many else [folders.ImageFile.at(path)]
     return ((file.name, file) for file in files)
 

@@ -30,6 +30,11 @@ def opened(source: Source, kind: Kind | None, fine_tune: bool, preprocess: Any) 
 
     Where nothing fixes the `preprocess` and none is given, the caller must set it.
     """
+    if not issubclass(type(preprocess), Preprocess | None):
+        raise MetajaxError(
+            "A classifier stores its preprocessing, so that cannot be any function. Pass a "
+            "metajax.data.Framing or Columns, or an encoder's preprocess."
+        )
     source = _USUAL.get(kind or "") if source is None else source
     if source is None:
         return OnNumbers(preprocess)
