@@ -30,9 +30,9 @@ def main() -> None:
     rng, pool = np.random.default_rng(0), [row.text for row in READERS["clinc150"](None)["train"]]
     sentences = {
         "one": [1],
-        "short": [1] * 1000,
-        "mixed": rng.geometric(0.2, 300),
-        "long": [30] * 50,
+        "short": [1] * 500,
+        "mixed": rng.geometric(0.2, 120),
+        "long": [30] * 16,
     }
     for name, counts in sentences.items():
         texts = [" ".join(rng.choice(pool, count)) for count in counts]

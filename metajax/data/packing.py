@@ -42,8 +42,10 @@ def packed(tokens: np.ndarray) -> Iterator[Packed]:
     left = np.argsort(sizes, kind="stable").tolist()
     lengths = sizes[left].tolist()
     while left:
-        is_few = sum(lengths[:_MANY_TOKENS]) <= 2 * _FEW_TOKENS
-        batch = _Filling(_FEW_TOKENS if is_few else _MANY_TOKENS, row_length(lengths[-1]))
+        tokens_left = sum(lengths[:_MANY_TOKENS])
+        size = _FEW_TOKENS if tokens_left <= 2 * _FEW_TOKENS else _MANY_TOKENS
+        size = _SHORTEST_ROW if tokens_left <= _SHORTEST_ROW else size
+        batch = _Filling(size, row_length(lengths[-1]))
         while fitting := bisect.bisect(lengths, batch.room()):
             text = left.pop(fitting - 1)
             batch.add(text, tokens[text, : lengths.pop(fitting - 1)])

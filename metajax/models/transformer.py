@@ -7,6 +7,13 @@ import jax.numpy as jnp
 from flax import nnx
 from jax import lax
 
+# Compiled, this is traced once for each shape and not once for each layer.
+_KERNEL = jax.jit(nnx.initializers.lecun_normal(), static_argnums=(1, 2))
+
+
+def _linear(inputs: int, outputs: int, rngs: nnx.Rngs) -> nnx.Linear:
+    return nnx.Linear(inputs, outputs, kernel_init=_KERNEL, rngs=rngs)
+
 
 def layer_norm(width: int, epsilon: float, rngs: nnx.Rngs) -> nnx.LayerNorm:
     # Pretrained networks have a few huge activations, on which the fast variance cancels.
@@ -16,9 +23,7 @@ def layer_norm(width: int, epsilon: float, rngs: nnx.Rngs) -> nnx.LayerNorm:
 class Attention(nnx.Module):
     def __init__(self, width: int, heads: int, rngs: nnx.Rngs) -> None:
         self.heads = heads
-        self.query, self.key, self.value, self.out = (
-            nnx.Linear(width, width, rngs=rngs) for _ in range(4)
-        )
+        self.query, self.key, self.value, self.out = (_linear(width, width, rngs) for _ in range(4))
 
     def __call__(self, x: jax.Array, context: jax.Array, bias: jax.Array | float = 0) -> jax.Array:
         """Each token of `x` reads `context`. `bias` broadcasts to (batch, heads, x, context)."""
@@ -33,8 +38,8 @@ class Attention(nnx.Module):
 
 class FeedForward(nnx.Module):
     def __init__(self, width: int, hidden: int, rngs: nnx.Rngs) -> None:
-        self.up = nnx.Linear(width, hidden, rngs=rngs)
-        self.down = nnx.Linear(hidden, width, rngs=rngs)
+        self.up = _linear(width, hidden, rngs)
+        self.down = _linear(hidden, width, rngs)
 
     def __call__(self, x: jax.Array) -> jax.Array:
         z = self.up(x)

@@ -1,6 +1,7 @@
 """Pretrained encoders in Flax, by name from the Hugging Face hub or from a folder."""
 
 import dataclasses
+import functools
 import os
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from metajax.models.dinov2 import Dinov2, Dinov2Shape
 from metajax.models.resnet import ResNet, ResNetShape
 from metajax.pretrained import images, text
 from metajax.pretrained.files import ModelFiles
+from metajax.pretrained.tensors import shaped
 from metajax.storage import from_record
 
 TEXT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
@@ -60,7 +62,7 @@ def blank(architecture: dict[str, Any]) -> Any:
     """A module of zeros, to take stored weights without asking the hub for anything."""
     kind, shape_kind = _ARCHITECTURES[architecture["name"]]
     shape = from_record(shape_kind, architecture["shape"])
-    graph, state = nnx.split(nnx.eval_shape(lambda: kind(shape, rngs=nnx.Rngs(0))))
+    graph, state = nnx.split(shaped(functools.partial(kind, shape)))
     module = nnx.merge(graph, jax.tree.map(lambda a: np.zeros(a.shape, a.dtype), state))
     module.eval()
     return module

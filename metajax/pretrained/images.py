@@ -1,9 +1,9 @@
 """Reads DINOv2 as transformers saved it, and ResNets as timm did."""
 
+import functools
 import math
 from typing import Any
 
-from flax import nnx
 from PIL.Image import Resampling
 
 from metajax.data.images import Framing
@@ -63,7 +63,7 @@ def read_dinov2(files: ModelFiles, config: dict[str, Any]) -> tuple[Dinov2, Fram
     )
     resampling = Resampling(inputs["resample"]).name.lower()
     framing = Framing(inputs["crop_size"]["height"], 3, inputs["size"]["shortest_edge"], resampling)
-    return filled(lambda: Dinov2(shape, rngs=nnx.Rngs(0)), files, _DINOV2_RENAMES), framing
+    return filled(functools.partial(Dinov2, shape), files, _DINOV2_RENAMES), framing
 
 
 def read_resnet(files: ModelFiles, config: dict[str, Any]) -> tuple[ResNet, Framing]:
@@ -74,4 +74,4 @@ def read_resnet(files: ModelFiles, config: dict[str, Any]) -> tuple[ResNet, Fram
     size = inputs["input_size"][-1]
     shorter = math.floor(size / inputs["crop_pct"])
     framing = Framing(size, 3, shorter, inputs["interpolation"], rounds_margins=True)
-    return filled(lambda: ResNet(shape, rngs=nnx.Rngs(0)), files, _RESNET_RENAMES), framing
+    return filled(functools.partial(ResNet, shape), files, _RESNET_RENAMES), framing

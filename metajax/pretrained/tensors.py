@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
@@ -25,10 +26,22 @@ _LEAVES = {
 }
 
 
-def filled(build: Callable[[], Module], files: ModelFiles, renames: Renames) -> Module:
+class _OneKey(nnx.Rngs):
+    """Deriving a key for each layer would take longer than reading its weights."""
+
+    def params(self) -> jax.Array:
+        return self.default.key[...]
+
+
+def shaped(build: Callable[..., Module]) -> Module:
+    """The module that `build(rngs=...)` makes, with shapes in place of its arrays."""
+    return nnx.eval_shape(lambda: build(rngs=_OneKey(0)))
+
+
+def filled(build: Callable[..., Module], files: ModelFiles, renames: Renames) -> Module:
     """The module that `build` makes, with every variable read from the model's safetensors."""
     path, safetensors = files.require("model.safetensors"), optional_module("safetensors")
-    graph, state = nnx.split(nnx.eval_shape(build))
+    graph, state = nnx.split(shaped(build))
     try:
         with safetensors.safe_open(path, "numpy") as stored:
             names = {_renamed(name, renames): name for name in stored.keys()}  # noqa: SIM118

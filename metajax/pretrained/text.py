@@ -1,8 +1,7 @@
 """Reads a text encoder of the BERT family, as transformers or sentence-transformers saved it."""
 
+import functools
 from typing import Any
-
-from flax import nnx
 
 from metajax.data.tokens import Tokenizing
 from metajax.models.bert import Bert, BertShape
@@ -63,7 +62,7 @@ def read(files: ModelFiles, config: dict[str, Any]) -> tuple[Bert, Tokenizing]:
         min(own.get("max_seq_length") or shape.most_tokens, shape.most_tokens),
         own.get("do_lower_case", False),
     )
-    return filled(lambda: Bert(shape, rngs=nnx.Rngs(0)), files, _RENAMES), tokenizing
+    return filled(functools.partial(Bert, shape), files, _RENAMES), tokenizing
 
 
 def _pooling(files: ModelFiles) -> dict[str, Any]:
