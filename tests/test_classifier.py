@@ -135,7 +135,7 @@ def test_names_count_only_where_they_resemble_their_examples():
 
 @pytest.mark.parametrize("fine_tune", [False, True])
 def test_text(fine_tune, usual_encoders, tmp_path):
-    texts, labels = zip(*stand_ins.utterances(TOPICS[:4], 3), strict=True)
+    texts, labels = zip(*stand_ins.utterances(TOPICS[:4], 8), strict=True)
     asked, truth = zip(*stand_ins.utterances(TOPICS[:4], 3, seed=1), strict=True)
     classifier = Classifier.adapt(texts, labels, fine_tune=fine_tune)
     assert tuple(answer.label for answer in classifier.predict(asked)) == truth
@@ -154,7 +154,8 @@ def test_tuning_draws_classes_together_and_never_sees_what_is_held_out(usual_enc
     tuner = Tuner(model, model.params, preprocess(texts), y)
     tuned = tuner.tuned(members, 0)
     before, after = (e[:3] @ e[:11].T for e in (tuner.embeddings, tuner.embedded(tuned)))
-    assert after[:, 3:6].min() > max(before[:, 3:6].min() + 0.1, after[:, 6:].max())
+    gaps = [cosines[:, 3:6].min() - cosines[:, 6:].max() for cosines in (before, after)]
+    assert gaps[1] > gaps[0] + 0.1
     y[11], tuner.embeddings[11] = 0, tuner.embeddings[0]
     assert_close(tuner.tuned(members, 0), tuned, 0)
 

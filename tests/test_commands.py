@@ -31,7 +31,11 @@ def test_train_evaluate_and_refuse_to_change_a_run(command, tmp_path):
     assert "Test mse" in command("train", *SHORT)
     run = tmp_path / "runs/maml-sinusoid"
     names = "adaptation.png checkpoints config.yaml learning-curves.png metrics.jsonl result.json"
-    assert {path.name for path in run.glob("[!.]*")} == {*names.split(), "versions.json"}
+    assert {path.name for path in run.glob("[!.]*")} == {
+        *names.split(),
+        "signature.json",
+        "versions.json",
+    }
     result, again = (
         json.loads((run / "result.json").read_text()),
         json.loads(command("evaluate", run, "--json")),

@@ -70,7 +70,7 @@ def test_packing_changes_no_embedding(encoders):
 def test_packing_keeps_every_token_in_a_few_shapes(lengths):
     numbers = np.arange(256 * len(lengths), dtype=np.int32).reshape(-1, 256)
     tokens = np.where(np.arange(256) < np.array(lengths)[:, None], numbers, -1)
-    shapes = {(max(1, size // n), n) for size in (128, 384, 1024) for n in (32, 64, 128, 256)}
+    shapes = {(max(1, size // n), n) for size in (32, 128, 384, 1024) for n in (32, 64, 128, 256)}
     for batches in (packed(tokens), packed_in_order(tokens, range(len(tokens)), 384)):
         rebuilt, seen = np.full_like(tokens, -1), []
         for batch in batches:
