@@ -140,7 +140,7 @@ def test_the_ntm_learns_to_copy_twice_what_it_trained_on(tmp_path):
     [
         ("train maml-omniglot", "Did you mean 'maml-omniglot-5w1s'"),
         ("train --set train.stpes=3", "Did you mean 'train.steps'"),
-        ("train --data data", "reads no files"),
+        ("train --data data", "holds no images"),
         ("train --out data", "holds other files"),
         ("train protonet-images --data sinusoid", "is regression"),
         ("train maml-omniglot-5w1s", "images_background.zip some other way"),
