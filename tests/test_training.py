@@ -102,7 +102,7 @@ def test_the_training_step_lowers_for_accelerators(platform, monkeypatch):
     params, adam = learner.init(KEY), optax.adam(1e-3)
     updater = updates.Updater(learner, data.Glyphs(), adam, params, 4, KEY, "auto")
     state = updates.TrainState(params, adam.init(params.weights))
-    traced = updater._run.trace(state, *updater._fixed, 0, 1)
+    traced = updater._run.trace(state, updater._feed.like, updater._key, 0, 1)
     assert "feature_group_count = 4" in traced.lower(lowering_platforms=(platform,)).as_text()
 
 
