@@ -106,6 +106,14 @@ class Pairs(NamedTuple):
     same: jax.Array
 
 
+class Captioned(NamedTuple):
+    """An episode of inputs and captions: `fits[i, j]` says whether caption `j` is true of `x[i]`."""
+
+    x: PyTree
+    captions: PyTree
+    fits: jax.Array
+
+
 def count_rows(x: PyTree) -> int:
     """The length of the first axis, which all the arrays of `x` share."""
     return len(jax.tree.leaves(x)[0])

@@ -19,10 +19,11 @@ from tiny_encoders import TOPICS
 import metajax
 from benchmarks.few_examples import auroc, calibration_error
 from metajax import Classifier, Examples, MetajaxError
+from metajax.data.prompts import as_phrases
 from metajax.serving import store
 from metajax.serving.discriminant import candidates
 from metajax.serving.folds import arranged
-from metajax.serving.names import as_phrases, telling_classes
+from metajax.serving.names import telling_classes
 
 KEY = jax.random.key(0)
 

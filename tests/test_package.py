@@ -14,8 +14,8 @@ from examples import reweight_noisy_labels
 
 ROOT = Path(__file__).parent.parent
 # Each layer may import only those before it.
-LAYERS = """errors storage episode tracing ops models data pretrained gradients learners training
-    testing runs serving cli train __main__"""
+LAYERS = """errors storage episode environment tracing ops models data pretrained gradients learners
+    training testing runs serving cli train __main__"""
 
 
 def test_imports_run_downward():

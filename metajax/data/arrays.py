@@ -12,6 +12,7 @@ SUFFIXES = (".npy", ".npz")
 _NAMES = {
     "inputs": ("x", "embeddings", "features", "images"),
     "labels": ("y", "labels", "label"),
+    "attributes": ("attributes", "attributes_continuous"),
 }
 
 
@@ -20,7 +21,7 @@ def holds_arrays(path: Path) -> bool:
 
 
 def read_array(path: Path, role: str) -> np.ndarray:
-    """The "inputs" or the "labels" in `path`. A `.npy` file stays on disk until it is indexed."""
+    """The "inputs", "labels" or "attributes" in `path`. A `.npy` stays on disk until indexed."""
     names = _NAMES[role]
     file = path / f"{names[0]}.npy" if path.is_dir() else path
     if role == "labels" and (path.suffix.lower() == ".npy" or not file.is_file()):

@@ -29,6 +29,14 @@ def flip(key: jax.Array, images: jax.Array) -> jax.Array:
     return jnp.where(flips, images[:, :, ::-1], images)
 
 
+def turn(key: jax.Array, images: jax.Array) -> jax.Array:
+    """Turn and mirror each square image in one of the eight ways. For views from above."""
+    down, across, diagonal = jax.random.bernoulli(key, shape=(3, len(images), 1, 1, 1))
+    images = jnp.where(down, images[:, ::-1], images)
+    images = jnp.where(across, images[:, :, ::-1], images)
+    return jnp.where(diagonal, images.swapaxes(1, 2), images)
+
+
 def mirror_class(key: jax.Array, images: jax.Array) -> jax.Array:
     """Mirror the whole class or none of it. For characters, where that makes a new class."""
     return jnp.where(jax.random.bernoulli(key), images[:, :, ::-1], images)

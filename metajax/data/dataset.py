@@ -5,6 +5,8 @@ import logging
 
 from metajax.data.augment import Augmentation
 from metajax.data.classes import Classes
+from metajax.data.navigation import goals
+from metajax.data.pairs import paired
 from metajax.data.preprocessing import Preprocess
 from metajax.data.samplers import FixedEpisodes, class_sampler
 from metajax.data.streams import Copies
@@ -16,6 +18,12 @@ from metajax.errors import MetajaxError, unknown_name
 SPLITS = ("train", "validation", "test")
 
 _logger = logging.getLogger("metajax")
+
+
+def checked_split(split: str) -> str:
+    if split not in SPLITS:
+        raise unknown_name("split", split, SPLITS)
+    return split
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,17 +63,22 @@ class Dataset:
         *,
         families: int | None = None,
         length: int = 20,
+        pairs: bool = False,
     ) -> Sampler:
         """Episodes of "train", "validation" or "test". `queries` defaults to `shots`.
 
         `families` draws the classes from that many alphabets or domains. `length` is for the
-        copy task, which trains on all lengths up to it.
+        copy task, which trains on all lengths up to it. `pairs` gives `Pairs` from each episode.
         """
-        if split not in SPLITS:
-            raise unknown_name("split", split, SPLITS)
+        checked_split(split)
+        if pairs:
+            drawn = dataclasses.replace(self, test_episodes=None)
+            return paired(drawn.sampler(split, ways, shots, queries, augment, families=families))
         queries = shots if queries is None else queries
         if self.name == "sinusoid":
             return Sinusoids(shots, queries)
+        if self.name == "navigation":
+            return goals
         if self.name == "copy":
             return Copies(length, 1 if split == "train" else None)
         if not self.classes:

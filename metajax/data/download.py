@@ -36,15 +36,19 @@ def data_roots(path: Path | None) -> list[Path]:
     return [*roots, cache_directory() / "downloads"]
 
 
+def find(place: str, path: Path | None) -> Path | None:
+    """The file that has this `place` in a data folder, if there is a local copy."""
+    parts = Path(place).parts
+    # A root may be a whole data folder, this data set's folder, or the file's own.
+    places = (root.joinpath(*parts[i:]) for root in data_roots(path) for i in range(len(parts)))
+    return next(filter(Path.is_file, places), None)
+
+
 def fetch(file: RemoteFile, path: Path | None) -> Path:
     """A local copy of `file`. The user's own copy may be repacked, so it has no checksum."""
-    roots, parts = data_roots(path), Path(file.place).parts
-    for root in roots:
-        # The root may be a whole data folder, this data set's folder, or the file's own.
-        for depth in range(len(parts)):
-            if root.joinpath(*parts[depth:]).is_file():
-                return root.joinpath(*parts[depth:])
-
+    if found := find(file.place, path):
+        return found
+    roots = data_roots(path)
     mirror = os.environ.get("METAJAX_MIRROR")
     url = f"{mirror.rstrip('/')}/{file.place}" if mirror else file.url
     target, by_hand = roots[-1] / file.place, roots[0] / file.place

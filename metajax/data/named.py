@@ -8,13 +8,24 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 
-from metajax.data import intent_sources, own, own_sets, ready, sources, splits
+from metajax.data import (
+    attributes,
+    captions,
+    intent_sources,
+    own,
+    own_sets,
+    ready,
+    sources,
+    splits,
+    treebank,
+)
 from metajax.data.classes import Classes
 from metajax.data.columns import Columns
 from metajax.data.dataset import SPLITS, Dataset
 from metajax.data.images import Framing
 from metajax.data.intent_sets import intent_set
 from metajax.data.preprocessing import Preprocess
+from metajax.data.prompts import TEMPLATES
 from metajax.data.samplers import FixedEpisodes, episode_of
 from metajax.data.streams import Copies
 from metajax.data.tokens import Tokenizing
@@ -31,8 +42,9 @@ _BENCHMARKS: dict[str, _Benchmark] = {
     "fc100": (sources.CIFAR100, splits.fc100, 32),
     "mini-imagenet": (sources.MINI_IMAGENET, splits.ravi, 84),
 }
-DRAWN = ("sinusoid", "glyphs", "copy")
-NAMES = (*DRAWN, *_BENCHMARKS, *intent_sources.READERS, own_sets.NAME)
+DRAWN = ("sinusoid", "glyphs", "copy", "navigation")
+DESCRIBED = (*attributes.NAMES, *captions.NAMES)
+NAMES = (*DRAWN, *_BENCHMARKS, *intent_sources.READERS, treebank.NAME, *DESCRIBED, own_sets.NAME)
 
 
 def load(
@@ -43,6 +55,8 @@ def load(
     preprocess: Preprocess | None = None,
     headings: own.Headings | None = None,
     train_tokens: int | None = None,
+    describing: Tokenizing | None = None,
+    templates: Sequence[str] = TEMPLATES,
 ) -> Dataset:
     """Load a named data set, "tfds:NAME" from the TFDS catalogue, or as "own" your `path`.
 
@@ -53,6 +67,8 @@ def load(
         preprocess: A pretrained encoder's. Text needs one.
         headings: The columns to read from a table of your own.
         train_tokens: Where to cut the texts of the training split, to save time.
+        describing: For captions, a pretrained text encoder's `preprocess`.
+        templates: For captions, the prompts that describe a class, with {} for its name.
     """
     folder = None if path is None else Path(path).expanduser()
     if name == own_sets.NAME:
@@ -62,9 +78,16 @@ def load(
         return own_sets.own_set(found, image_size, preprocess, columns, train_tokens)
     if name in intent_sources.READERS:
         return intent_set(name, intent_sources.named_layout(name, folder), preprocess, train_tokens)
+    if name == treebank.NAME:
+        return treebank.missing_words(folder)
+    if name in attributes.NAMES:
+        return attributes.attribute_set(name, folder)
     if isinstance(preprocess, Tokenizing):
         raise MetajaxError(f"A text encoder cannot read {name}. Choose data such as clinc150.")
     image_size = image_size or getattr(preprocess, "size", None)
+    if name in captions.NAMES:
+        framing = preprocess if isinstance(preprocess, Framing) else None
+        return captions.caption_set(name, folder, image_size, framing, describing, templates)
     if name in DRAWN:
         if folder is not None:
             raise MetajaxError(
@@ -74,6 +97,8 @@ def load(
         if name == "glyphs":
             side = image_size or 28
             return Dataset(name, (side, side, 1), preprocess=Framing(side, 1, inverted=True))
+        if name == "navigation":
+            return Dataset(name, (2,))
         if name == "copy":
             return Dataset(name, (Copies.bits + 1,))
         return Dataset(name, (1,), preprocess=Columns((1,)), is_regression=True)

@@ -115,8 +115,16 @@ def class_sampler(
     classes come in equal numbers from that many families, among those that are large enough.
     """
     queries = shots if queries is None else queries
+    require_at_least(1, shots=shots)
+    require_enough(classes, ways, shots, queries)
+    related = None if families is None else Families.of(classes, ways, families)
+    return ClassSampler(*stored(classes), augment, ways, shots, queries, related)
+
+
+def require_enough(classes: Classes, ways: int, shots: int, queries: int) -> None:
+    """Refuse an episode that `classes` cannot always fill."""
     require_at_least(2, ways=ways)
-    require_at_least(1, shots=shots, queries=queries)
+    require_at_least(1, queries=queries)
     if ways > len(classes):
         raise MetajaxError(
             f"An episode of {ways} ways needs {ways} classes, but {classes.title} has "
@@ -129,8 +137,6 @@ def class_sampler(
             f"examples, but {shots} shots and {queries} queries need {shots + queries}. "
             "Use fewer shots or queries, or add examples."
         )
-    related = None if families is None else Families.of(classes, ways, families)
-    return ClassSampler(*stored(classes), augment, ways, shots, queries, related)
 
 
 @jax.tree_util.register_dataclass

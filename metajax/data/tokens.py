@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,9 +10,15 @@ import numpy as np
 
 from metajax.errors import MetajaxError, optional_module
 from metajax.models.bert import PADDING
+from metajax.models.words import BLANK, FIRST_WORD, UNKNOWN
 
 # No token is this long, so cutting a text here changes nothing and bounds the tokenizer's work.
 _MOST_CHARACTERS_A_TOKEN = 200
+
+
+def words_in(text: str) -> list[str]:
+    """The words of `text` in lower case. A run of underscores, which marks a blank, is one."""
+    return re.findall(r"_+|[^\W_]+(?:['.&-][^\W_]+)*", text.lower())
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,11 +26,11 @@ class Tokenizing:
     """Turns texts into token ids.
 
     Attributes:
-        tokenizer: The contents of a `tokenizer.json`.
+        tokenizer: The contents of a `tokenizer.json`, or the whole words that `models.Words` knows.
         most_tokens: Longer texts lose their end.
     """
 
-    tokenizer: str = dataclasses.field(repr=False)
+    tokenizer: str | tuple[str, ...] = dataclasses.field(repr=False)
     most_tokens: int
     lower_case: bool = False
 
@@ -35,11 +42,25 @@ class Tokenizing:
         # The tokenizer refuses a lone surrogate, which JSON and command lines can both hold.
         whole = [text.encode(errors="replace").decode() for text in cut]
         cased = [text.lower() for text in whole] if self.lower_case else whole
-        lists = [encoding.ids for encoding in self._encode(cased)]
-        rows = np.full((len(lists), max(map(len, lists), default=1)), PADDING, np.int32)
+        if isinstance(self.tokenizer, str):
+            lists = [encoding.ids for encoding in self._encode(cased)]
+        else:
+            lists = [list(map(self._word_id, words_in(text)[: self.most_tokens])) for text in cased]
+        rows = np.full((len(lists), max([1, *map(len, lists)])), PADDING, np.int32)
         for row, tokens in zip(rows, lists, strict=True):
             row[: len(tokens)] = tokens
         return rows
+
+    @functools.cached_property
+    def word_ids(self) -> dict[str, int]:
+        """The id of each whole word."""
+        return {word: index for index, word in enumerate(self.tokenizer, start=FIRST_WORD)}
+
+    def _word_id(self, word: str) -> int:
+        """A word that is known only in its other number, singular or plural, counts as that."""
+        forms = (word, f"{word}s", word.removesuffix("s"))
+        known = (self.word_ids[form] for form in forms if form in self.word_ids)
+        return BLANK if word.startswith("_") else next(known, UNKNOWN)
 
     @functools.cached_property
     def _encode(self) -> Callable[[list[str]], list[Any]]:

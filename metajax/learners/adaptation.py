@@ -107,11 +107,15 @@ class Adaptation:
         return only(weights, [is_chosen and not is_apart for is_chosen, is_apart in pairs])
 
     def learner(
-        self, descend: Descend, added: Params | None = None, objective: Objective | None = None
+        self,
+        descend: Descend,
+        added: Params | Callable[[jax.Array], Params] | None = None,
+        objective: Objective | None = None,
     ) -> Learner:
         """The learner that adapts by `descend(task, steps)`, and also learns what is `added`.
 
-        It trains on the query loss, or on `objective`, whose `Aux` holds the next added state.
+        That may be drawn from a key. It trains on the query loss, or on `objective`, whose `Aux`
+        holds the next added state.
         """
         steps_at_test = self.inner_steps if self.test_steps is None else self.test_steps
 
@@ -120,7 +124,8 @@ class Adaptation:
             return metrics["loss"], Aux(metrics, task.added.state)
 
         def init(key: jax.Array) -> Params:
-            return extend(self.network.initial, added or Params(None))
+            own = added(key) if callable(added) else added
+            return extend(self.network.initial, own or Params(None))
 
         def adapt(params: Params, support: Examples, key: jax.Array | None = None) -> FastWeights:
             task = self._task(params, support, jax.random.key(0) if key is None else key, None)

@@ -28,17 +28,8 @@ def on_embeddings(
     """
     network = as_model(encoder)
 
-    def flattened(outputs: jax.Array) -> jax.Array:
-        rows = outputs.reshape(len(outputs), -1)
-        if features not in (None, rows.shape[1]):
-            raise MetajaxError(
-                f"The encoder gives {rows.shape[1]} features, but the learner was built for "
-                f"{features}. Pass features={rows.shape[1]}."
-            )
-        return rows
-
     def embed(params: Params, x: PyTree) -> jax.Array:
-        return flattened(network.run(separate(params)[0], x, normalization="stored")[0])
+        return flattened(network.run(separate(params)[0], x, normalization="stored")[0], features)
 
     def embedded(params: Params, episode: Any) -> Any:
         return map_inputs(lambda x, _: embed(params, x), episode)
@@ -64,7 +55,7 @@ def on_embeddings(
         def embed_all(x: PyTree, mask: jax.Array | None) -> jax.Array:
             outputs, state = network.on_rows(run, own.weights, x, mask)
             states.append(jax.lax.stop_gradient(state))
-            return flattened(outputs)
+            return flattened(outputs, features)
 
         value, aux = head.loss(added, map_inputs(embed_all, episode), jax.random.split(key)[1])
         state = extend(Params(None, states[0]), Params(None, aux.state)).state
@@ -90,11 +81,24 @@ def on_embeddings(
     )
 
 
-def count_features(encoder: Model | nnx.Module, features: int | None, learner: str) -> int:
+def flattened(outputs: jax.Array, features: int | None, option: str = "features") -> jax.Array:
+    """An encoder's `outputs` as rows, which must have any number of `features` that is given."""
+    rows = outputs.reshape(len(outputs), -1)
+    if features not in (None, rows.shape[1]):
+        raise MetajaxError(
+            f"The encoder gives {rows.shape[1]} features, but the learner was built for "
+            f"{features}. Pass {option}={rows.shape[1]}."
+        )
+    return rows
+
+
+def count_features(
+    encoder: Model | nnx.Module, features: int | None, learner: str, option: str = "features"
+) -> int:
     """`features`, or else the size of an embedding that the encoder declares."""
     size = getattr(encoder, "output_size", None) if features is None else features
     if not isinstance(size, int) or size < 1:
         raise MetajaxError(
-            f"{learner} needs the number of values in an embedding. Pass it as features=..."
+            f"{learner} needs the number of values in an embedding. Pass it as {option}=..."
         )
     return size

@@ -25,12 +25,14 @@ class Frozen(NamedTuple):
         embed: `embed(params, x)` gives a row for each input, from that input alone.
         score: `score(params, episode, key)`, for an episode of such rows.
         adapt: With `predict`, the learner's own function for such rows.
+        describe: `describe(params, descriptions)` gives such rows for a zero-shot learner.
     """
 
     embed: Callable[[Params, PyTree], jax.Array]
     score: Callable[..., Metrics]
     adapt: Callable[..., PyTree]
     predict: Callable[[Params, PyTree, jax.Array], PyTree]
+    describe: Callable[[Params, PyTree], jax.Array] | None = None
 
 
 @dataclasses.dataclass(frozen=True, init=False, eq=False)
@@ -52,6 +54,7 @@ class Learner:
         splits_rows: Whether `loss` can spread one episode over several devices.
         new_head: `new_head(params, support)` gives parameters with an output for each of the
             support set's classes, if the model's are too few.
+        repeats: How many updates in a row `fit` makes on the same episodes and keys.
     """
 
     init: Callable[[jax.Array], Params]
@@ -65,6 +68,7 @@ class Learner:
     trace: Callable[..., dict[str, jax.Array]] | None
     splits_rows: bool
     new_head: Callable[[Params, Examples], Params] | None
+    repeats: int
 
     def __init__(
         self,
@@ -81,6 +85,7 @@ class Learner:
         trace: Callable[..., dict[str, jax.Array]] | None = None,
         splits_rows: bool = False,
         new_head: Callable[[Params, Examples], Params] | None = None,
+        repeats: int = 1,
     ) -> None:
         def usual_score(params: Params, episode: Episode, key: jax.Array | None = None) -> Metrics:
             require_kind("This learner", episode, Episode)
@@ -95,7 +100,7 @@ class Learner:
             return metrics["loss"], Aux(metrics, params.state)
 
         functions = (init, adapt, predict, loss or usual_loss, score or usual_score)
-        values = (*functions, transductive, metric, frozen, trace, splits_rows, new_head)
+        values = (*functions, transductive, metric, frozen, trace, splits_rows, new_head, repeats)
         for field, value in zip(dataclasses.fields(self), values, strict=True):
             object.__setattr__(self, field.name, value)
 

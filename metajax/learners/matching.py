@@ -11,6 +11,7 @@ from jax import lax
 from metajax import ops
 from metajax.episode import Examples, real_rows
 from metajax.errors import require_at_least
+from metajax.learners.context import sweep
 from metajax.learners.embedding import count_features, on_embeddings
 from metajax.learners.interface import Learner
 from metajax.learners.similarity import scaled_cosine
@@ -76,19 +77,7 @@ def _in_context(context: Context, support: Examples) -> Examples:
     order = jnp.argsort(support.x @ jnp.sin(jnp.arange(1, support.x.shape[1] + 1)))
     x, y, mask = (a[order] for a in (support.x, support.y, real_rows(support)))
 
-    def sweep(gates: Dense, reverse: bool) -> jax.Array:
-        entry, feedback = jnp.split(gates.kernel, 2)
-
-        def step(carry: _Carry, inputs: _Carry) -> tuple[_Carry, jax.Array]:
-            entered, is_real = inputs
-            new = ops.lstm_step(entered + carry[0] @ feedback, carry[1])
-            return jax.tree.map(lambda a, b: jnp.where(is_real, a, b), new, carry), new[0]
-
-        entered = x @ entry + gates.bias
-        zeros = jnp.zeros(x.shape[1], entered.dtype)
-        return lax.scan(step, (zeros, zeros), (entered, mask), reverse=reverse)[1]
-
-    x = x + sweep(context.forward, False) + sweep(context.backward, True)
+    x = x + sweep(context.forward, x, mask, False) + sweep(context.backward, x, mask, True)
     return dataclasses.replace(support, x=x, y=y, mask=mask)
 
 

@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from metajax.episode import Examples, PyTree
+from metajax.episode import Examples, Pairs, PyTree
 from metajax.errors import MetajaxError
+from metajax.ops.pairs import pair_loss
 
 ExampleLoss = Callable[[PyTree, PyTree], jax.Array]
 Metrics = dict[str, jax.Array]
@@ -57,3 +58,10 @@ def measure(outputs: PyTree, examples: Examples, example_loss: ExampleLoss) -> M
     elif example_loss is default_loss:
         metrics["mse"] = metrics["loss"]
     return metrics
+
+
+def verification(log_odds: jax.Array, pairs: Pairs, unlike_weight: float) -> Metrics:
+    """The "loss" and "accuracy" of each pair's `log_odds` of being the same."""
+    same = jnp.asarray(pairs.same, bool)
+    is_right = ((log_odds > 0) == same) & ~jnp.isnan(log_odds)
+    return {"loss": pair_loss(log_odds, same, ~same, unlike_weight), "accuracy": is_right.mean()}

@@ -1,7 +1,6 @@
 """Siamese networks (Koch, Zemel and Salakhutdinov, 2015)."""
 
 import dataclasses
-import math
 from typing import Literal, get_args
 
 import jax
@@ -10,12 +9,13 @@ from flax import nnx
 
 from metajax import ops
 from metajax.episode import Episode, Examples, Pairs, pooled, require_kind
-from metajax.errors import MetajaxError, unknown_name
+from metajax.errors import unknown_name
 from metajax.learners import similarity
 from metajax.learners.embedding import count_features, on_embeddings
 from metajax.learners.interface import Aux, Learner
-from metajax.learners.objectives import Metrics
+from metajax.learners.objectives import Metrics, verification
 from metajax.models.model import Model, Params
+from metajax.ops.pairs import require_weight
 
 Head = Literal["l1", "cosine"]
 
@@ -44,8 +44,7 @@ def siamese(
     """
     if head not in get_args(Head):
         raise unknown_name("head", head, get_args(Head))
-    if not 0 < unlike_weight < math.inf:
-        raise MetajaxError(f"unlike_weight must be a number above 0, not {unlike_weight}.")
+    require_weight(unlike_weight)
     if head == "l1":
         features = count_features(encoder, features, "The L1 head")
         measure = similarity.weighted_l1(features)
@@ -67,9 +66,7 @@ def siamese(
         require_kind("siamese", episode, Episode, Pairs)
         if isinstance(episode, Pairs):
             one = jax.vmap(lambda first, second: log_odds(params, first[None], second[None])[0, 0])
-            logits, same = one(episode.first, episode.second), jnp.asarray(episode.same, bool)
-            loss, is_right = ops.pair_loss(logits, same, ~same, unlike_weight), (logits > 0) == same
-            return {"loss": loss, "accuracy": jnp.mean(is_right & ~jnp.isnan(logits))}
+            return verification(one(episode.first, episode.second), episode, unlike_weight)
         both = pooled(episode)
         masks = ops.pair_masks(both.y, both.mask)
         loss = ops.pair_loss(log_odds(params, both.x, both.x), *masks, unlike_weight)

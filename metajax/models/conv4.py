@@ -22,6 +22,7 @@ class Conv4(nnx.Module):
             the convolutions have stride 2 and the last map is averaged, as in the MAML paper's
             Omniglot network.
         image_size: The side of the images, or (height, width). It sizes a pooled network's head.
+        average: Average a pooled network's last map too, which suits textures and scenes.
         centred_head: Standardise the features by batch norm, and start the head at zero. One
             gradient step on such a head compares queries with class means, so MAML learns sooner.
     """
@@ -36,6 +37,7 @@ class Conv4(nnx.Module):
         pool: bool = True,
         image_size: int | tuple[int, int] = 28,
         *,
+        average: bool = False,
         centred_head: bool = False,
         rngs: nnx.Rngs,
     ) -> None:
@@ -43,7 +45,8 @@ class Conv4(nnx.Module):
         widths = [width] * STAGES if isinstance(width, int) else list(width)
         if len(widths) != STAGES:
             raise MetajaxError(f"Conv-4 takes one width or four, not {len(widths)}.")
-        features = widths[-1] * (pooled_pixels("Conv-4", *sides) if pool else 1)
+        features = widths[-1] * (pooled_pixels("Conv-4", *sides) if pool and not average else 1)
+        self.average = average
         self.pool, self.channels, self.output_size = pool, channels, outputs or features
         sizes = itertools.pairwise([channels, *widths])
         self.blocks = nnx.List([ConvNorm(a, b, 3, 1 if pool else 2, rngs) for a, b in sizes])
@@ -62,7 +65,11 @@ class Conv4(nnx.Module):
         for block in self.blocks:
             x = nnx.relu(block(x))
             x = nnx.max_pool(x, (2, 2), (2, 2)) if self.pool else x
-        x = x.reshape(len(x), pixels * x.shape[-1]) if pixels else x.mean((1, 2))
+        x = (
+            x.reshape(len(x), pixels * x.shape[-1])
+            if pixels and not self.average
+            else x.mean((1, 2))
+        )
         if self.head is None:
             return x
         if x.shape[1] != self.head.in_features:

@@ -2,6 +2,7 @@
 
 from metajax.ops.attention import attend, class_attention, class_maxima
 from metajax.ops.convolution import conv
+from metajax.ops.coordinates import log_and_sign
 from metajax.ops.distances import (
     cosine_similarities,
     mahalanobis_distances,
@@ -11,6 +12,7 @@ from metajax.ops.distances import (
     weighted_l1_distances,
 )
 from metajax.ops.fast_path import as_written, fast_path
+from metajax.ops.glimpses import cauchy_filters, glimpse
 from metajax.ops.memory import (
     content_weights,
     interpolate,
@@ -22,7 +24,19 @@ from metajax.ops.memory import (
     write_memory,
 )
 from metajax.ops.normalization import Statistics, batch_statistics
-from metajax.ops.pairs import pair_loss, pair_masks, semi_hard_negatives, triplet_loss
+from metajax.ops.pairs import (
+    contrastive_loss,
+    pair_loss,
+    pair_masks,
+    semi_hard_negatives,
+    triplet_loss,
+)
+from metajax.ops.policy_gradients import (
+    clipped_surrogate,
+    dice_objective,
+    lvc_objective,
+    rewards_to_go,
+)
 from metajax.ops.pooling import max_pool, relu
 from metajax.ops.recurrence import lstm_step, recur
 
@@ -31,15 +45,22 @@ __all__ = [
     "as_written",
     "attend",
     "batch_statistics",
+    "cauchy_filters",
     "class_attention",
     "class_maxima",
+    "clipped_surrogate",
     "content_weights",
+    "contrastive_loss",
     "conv",
     "cosine_similarities",
+    "dice_objective",
     "fast_path",
+    "glimpse",
     "interpolate",
     "least_used",
+    "log_and_sign",
     "lstm_step",
+    "lvc_objective",
     "mahalanobis_distances",
     "max_pool",
     "pair_loss",
@@ -48,6 +69,7 @@ __all__ = [
     "read_memory",
     "recur",
     "relu",
+    "rewards_to_go",
     "semi_hard_negatives",
     "sharpen",
     "shift_weights",

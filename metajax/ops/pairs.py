@@ -1,8 +1,12 @@
 """Losses on the pairs and triplets of a labelled batch."""
 
+import math
+
 import chex
 import jax
 import jax.numpy as jnp
+
+from metajax.errors import MetajaxError
 
 
 def pair_masks(labels: jax.Array, mask: jax.Array | None = None) -> tuple[jax.Array, jax.Array]:
@@ -13,6 +17,12 @@ def pair_masks(labels: jax.Array, mask: jax.Array | None = None) -> tuple[jax.Ar
         is_pair &= mask[:, None] & mask
     is_same = labels[:, None] == labels
     return is_pair & is_same, is_pair & ~is_same
+
+
+def require_weight(unlike_weight: float) -> None:
+    """Refuse what `pair_loss` cannot take as its `unlike_weight`."""
+    if not 0 < unlike_weight < math.inf:
+        raise MetajaxError(f"unlike_weight must be a number above 0, not {unlike_weight}.")
 
 
 def pair_loss(
@@ -28,6 +38,20 @@ def pair_loss(
         _mean(jax.nn.softplus(shifted), different),
     )
     return (like + unlike_weight * unlike) / (1 + unlike_weight)
+
+
+def contrastive_loss(logits: jax.Array, fits: jax.Array) -> jax.Array:
+    """The mean cross-entropy of each row's choice of a column, and each column's of a row.
+
+    The target is spread evenly over the pairs that `fits` marks, so a repeated caption is not
+    counted as a rival of itself.
+    """
+
+    def along(axis: int) -> jax.Array:
+        total = jnp.where(fits, -jax.nn.log_softmax(logits, axis), 0).sum(axis)
+        return _mean(total / jnp.maximum(fits.sum(axis), 1), fits.any(axis))
+
+    return (along(0) + along(1)) / 2
 
 
 def semi_hard_negatives(distances: jax.Array, different: jax.Array) -> jax.Array:

@@ -13,13 +13,13 @@ Product = Callable[[jax.Array], jax.Array]
 Step = Callable[[Sequence[Product], Any, Any], tuple[Any, Any]]
 
 
-def lstm_step(gates: jax.Array, cell: jax.Array) -> tuple[jax.Array, jax.Array]:
+def lstm_step(gates: jax.Array, cell: jax.Array, axis: int = -1) -> tuple[jax.Array, jax.Array]:
     """The next output and cell of an LSTM.
 
-    `gates` (..., 4 * units) holds the inputs of the input, forget, candidate and output gates.
+    `gates` holds along `axis` the inputs of the input, forget, candidate and output gates.
     The forget gate has a fixed bias of 1, so that a new network remembers.
     """
-    enter, forget, candidate, leave = jnp.split(gates, 4, -1)
+    enter, forget, candidate, leave = jnp.split(gates, 4, axis)
     cell = jax.nn.sigmoid(forget + 1) * cell + jax.nn.sigmoid(enter) * jnp.tanh(candidate)
     return jax.nn.sigmoid(leave) * jnp.tanh(cell), cell
 

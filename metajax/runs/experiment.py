@@ -4,26 +4,30 @@ import functools
 import math
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import jax
 
 from metajax import data, pretrained
 from metajax.data import augment
+from metajax.data.described import DescribedDataset
 from metajax.data.images import Framing
 from metajax.data.samplers import as_pytree
 from metajax.data.streaming import window_like
+from metajax.data.tokens import Tokenizing
 from metajax.episode import Sampler
+from metajax.errors import MetajaxError
 from metajax.models.model import Params
 from metajax.runs.building import build_learner
 from metajax.runs.fitting import require_fitting, require_suited
 from metajax.runs.methods import find_method, parameters_of
 from metajax.runs.recipe import build_augmentation, build_optimizer
-from metajax.runs.schema import Config, Task, Test
+from metajax.runs.schema import Config, Network, Task, Test
 from metajax.runs.signature import Signature
 from metajax.training.evaluate import Report, evaluate
 from metajax.training.fit import Result, fit, load_best
 
-_SET_FOR_TRAINING = ("ways", "shots", "queries", "families")
+_SET_FOR_TRAINING = ("ways", "shots", "queries", "families", "pairs", "captions")
 
 
 class Experiment:
@@ -34,11 +38,12 @@ class Experiment:
         self.config, settings = config, config.data
         self.method = find_method(config.learner["name"])
         require_fitting(config, self.method)
-        encoder, preprocess = None, trained.preprocess if trained else None
-        if config.model.pretrained and not trained:
-            encoder, preprocess = pretrained.load(config.model.pretrained)
-            if isinstance(preprocess, Framing) and settings.image_size:
-                preprocess = preprocess.at(settings.image_size)
+        encoder, preprocess = _pretrained(config.model, trained)
+        describer, describing = _pretrained(config.describer, trained and trained.describer)
+        if isinstance(preprocess, Framing) and settings.image_size and not trained:
+            preprocess = preprocess.at(settings.image_size)
+        if config.describer.pretrained and not isinstance(describing, Tokenizing):
+            raise MetajaxError("describer.pretrained reads captions. Name a text encoder.")
         self.dataset = dataset = data.load(
             settings.name,
             settings.path,
@@ -46,16 +51,12 @@ class Experiment:
             preprocess=preprocess,
             headings=data.Headings(**settings.columns.model_dump()),
             train_tokens=settings.train_tokens,
+            describing=describing,
+            templates=settings.templates,
         )
         require_suited(config, self.method, dataset)
-        self.signature = trained or Signature(
-            dataset.shape,
-            dataset.preprocess,
-            1 if dataset.is_regression else {"copy": data.Copies.bits}.get(dataset.name),
-            len(dataset.classes["train"]) if dataset.classes else None,
-            None if encoder is None else pretrained.architecture_of(encoder),
-        )
-        self.learner = build_learner(config, self.signature, encoder)
+        self.signature = trained or Signature.of(dataset, encoder, describer)
+        self.learner = build_learner(config, self.signature, encoder, describer)
 
     def test_sampler(self, task: Task | None = None, split: str = "test") -> Sampler:
         return self._sampler(split, task or self.config.task)
@@ -122,10 +123,19 @@ class Experiment:
     def _sampler(
         self, split: str, task: Task, augmentation: augment.Augmentation | None = None
     ) -> Sampler:
+        if task.captions and isinstance(self.dataset, DescribedDataset):
+            return self.dataset.caption_sampler(split, task.captions, augmentation)
         draw = functools.partial(
             self.dataset.sampler, augment=augmentation, families=task.families, length=task.length
         )
         if task.sights is None:
-            return draw(split, task.ways, task.shots, task.queries)
+            return draw(split, task.ways, task.shots, task.queries, pairs=task.pairs)
         streams = task.train_streams if split == "train" else 1
         return data.shuffled(draw(split, streams * task.ways, 1, task.sights - 1), streams)
+
+
+def _pretrained(network: Network, trained: Signature | None) -> tuple[Any, Any]:
+    """A network's pretrained encoder and its preprocessing, where it has or needs them."""
+    if trained or not network.pretrained:
+        return None, trained and trained.preprocess
+    return pretrained.load(network.pretrained)

@@ -1,9 +1,14 @@
 """Checks that the sections of a config suit one another."""
 
+from metajax.data import attributes, captions
 from metajax.data.dataset import Dataset
+from metajax.data.named import DESCRIBED
 from metajax.errors import MetajaxError
 from metajax.runs.methods import METHODS, Method, parameters_of, takes_encoder
 from metajax.runs.schema import Augment, Config
+
+# Tasks that only one method learns, with that method and its config.
+_PARTNERS = {"copy": ("ntm", "ntm-copy"), "navigation": ("maml-rl", "maml-navigation")}
 
 
 def require_fitting(config: Config, method: Method) -> None:
@@ -12,11 +17,32 @@ def require_fitting(config: Config, method: Method) -> None:
     # An installed method may take any kind of episode.
     is_own = name in METHODS
     has_streams = any(task.sights for task in config.tested_tasks().values())
-    if is_own and (data == "copy") != (name == "ntm"):
+    for own_data, (own_method, start) in _PARTNERS.items():
+        if is_own and (data == own_data) != (name == own_method):
+            raise MetajaxError(
+                f"{name} cannot learn {data}: {own_method} and the {own_data} task need each other. "
+                f"Start from the config {start}, or change learner.name or data.name."
+            )
+    if ("describer" in parameters_of(method)) != (data in DESCRIBED):
         raise MetajaxError(
-            f"{name} cannot learn {data}: ntm and the copy task need each other. "
-            "Start from the config ntm-copy, or change learner.name or data.name."
+            f"{name} cannot learn {data}. A zero-shot learner needs descriptions, which "
+            f"{', '.join(DESCRIBED)} have, and they need one. Change learner.name or data.name."
         )
+    tasks = config.tested_tasks().values()
+    has_pairs = config.task.train_pairs or any(task.pairs for task in tasks)
+    if is_own and has_pairs and name not in ("arc", "siamese"):
+        raise MetajaxError(
+            f"{name} cannot judge pairs. Set task.pairs=false, or use arc or siamese."
+        )
+    has_captions = config.task.train_captions or any(task.captions for task in tasks)
+    if is_own and has_captions and name != "contrastive":
+        raise MetajaxError(
+            f"{name} cannot match captions. Use contrastive, or ask for no captions."
+        )
+    if model.pretrained and data in ("ptb", "navigation", *attributes.NAMES):
+        raise MetajaxError(f"No pretrained encoder reads {data}. Set model.pretrained=null.")
+    if config.describer.pretrained and data not in captions.NAMES:
+        raise MetajaxError(f"{data} has no captions. Set describer.pretrained=null.")
     if is_own and has_streams and name != "mann":
         raise MetajaxError(f"{name} cannot learn from streams. Set task.sights=null, or use mann.")
     if has_streams and data == "omniglot-lake":
@@ -25,8 +51,11 @@ def require_fitting(config: Config, method: Method) -> None:
         raise MetajaxError(
             "Only a Conv-4 with a head, as maml has, can centre it. Set model.centred_head=false."
         )
-    if model.frozen and not model.pretrained:
-        raise MetajaxError("Only a pretrained encoder can be frozen. Set model.pretrained.")
+    for section, network in (("model", model), ("describer", config.describer)):
+        if network.frozen and not network.pretrained:
+            raise MetajaxError(
+                f"Only a pretrained encoder can be frozen. Set {section}.pretrained."
+            )
     if "classes" in parameters_of(method) and config.data.augment.mirror_class:
         raise MetajaxError(
             "Pretraining would give a class and its mirror image one label. "

@@ -14,6 +14,7 @@ import jax
 import yaml
 
 import metajax
+from metajax.data.named import DESCRIBED
 from metajax.errors import MetajaxError
 from metajax.runs.config import flatten, read_config
 from metajax.runs.schema import Config, Task
@@ -147,6 +148,14 @@ def describe_task(data: str, task: Task, report: Report) -> dict[str, Any]:
     """The sizes that the episodes of `task` have on the data set `data`."""
     if data == "copy":
         return {"data": data, "length": task.length}
+    if data == "navigation":
+        return {"data": data}
+    if task.captions:
+        return {"data": data, "captions": task.captions}
+    if task.pairs:
+        return {"data": data, "pairs": 2 * task.ways * (task.queries or task.shots)}
+    if data in DESCRIBED:
+        return {"data": data, "ways": task.ways, "shots": 0}
     ways = None if report.tasks or "mse" in report.scores else task.ways
     if task.sights:
         return {"data": data, "ways": ways, "sights": task.sights}

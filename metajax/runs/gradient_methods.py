@@ -11,6 +11,7 @@ from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 from metajax.gradients.inner_loop import Gradient
 from metajax.learners.imaml import imaml
 from metajax.learners.interface import Learner
+from metajax.learners.lstm_meta_learner import lstm_meta_learner
 from metajax.learners.maml import anil, maml
 from metajax.learners.maml_plus_plus import maml_plus_plus
 from metajax.learners.meta_sgd import meta_sgd
@@ -106,9 +107,20 @@ def _imaml(
     return imaml(model, inner, strength=strength, solver_steps=solver_steps, **shared)
 
 
+def _lstm(
+    model: nnx.Module,
+    rate: float,
+    gradient: Gradient = "first-order",
+    units: PositiveInt = 20,
+    **shared: Any,
+) -> Learner:
+    return lstm_meta_learner(model, rate, gradient=gradient, units=units, **shared)
+
+
 GRADIENT_METHODS = {
     "anil": _method(_by_optimizer(anil)),
     "imaml": _method(_imaml),
+    "lstm": _method(_lstm),
     "maml": _method(_by_optimizer(maml)),
     "mamlpp": _method(_maml_plus_plus),
     "metasgd": _method(_meta_sgd),

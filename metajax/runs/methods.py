@@ -3,7 +3,7 @@
 A method is a function from a model and keyword options to a `Learner`. Its options are the
 config's `learner` keys, checked against its annotations. If its first parameter is called
 `encoder`, the model has no head. Parameters named in `SUPPLIED` come from the data and the task,
-and a method that begins with one builds its own model. Other packages add theirs under the entry
+and a method that begins with one builds its own model. `describer` is a second model. Other packages add theirs under the entry
 point group "metajax.learners".
 """
 
@@ -16,25 +16,31 @@ from typing import Any, Literal
 import optax
 import pydantic
 from flax import nnx
-from pydantic import NonNegativeInt, PositiveFloat
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
+from metajax.data.navigation import NAVIGATION
 from metajax.errors import unknown_name
 from metajax.gradients.inner_loop import Gradient
+from metajax.learners.arc import arc
 from metajax.learners.baseline import baseline
+from metajax.learners.contrastive import contrastive
 from metajax.learners.fine_tuning import MetaGradient, fine_tuned
 from metajax.learners.interface import Learner
+from metajax.learners.maml_rl import Objective, maml_rl
 from metajax.learners.mann import mann
 from metajax.learners.matching import matching_net
+from metajax.learners.meta_net import meta_net
 from metajax.learners.ntm import ntm
 from metajax.learners.proto_maml import proto_maml
 from metajax.learners.protonet import Distance, protonet
 from metajax.learners.siamese import siamese
 from metajax.learners.triplet import triplet
+from metajax.learners.zero_shot import zero_shot
 from metajax.runs.gradient_methods import GRADIENT_METHODS, OPTIMIZERS, Optimizer
 from metajax.runs.schema import Section, validated
 
 Method = Callable[..., Learner]
-SUPPLIED = ("inputs", "outputs", "features", "ways", "classes")
+SUPPLIED = ("inputs", "outputs", "features", "shape", "ways", "classes", "describer", "sizes")
 
 
 def _protonet(
@@ -76,16 +82,51 @@ def _baseline(
     return baseline(encoder, classes, layers, optax.sgd(inner_learning_rate), test_steps)
 
 
+def _maml_rl(
+    policy: nnx.Module,
+    inner_learning_rate: PositiveFloat = 0.1,
+    later_learning_rate: PositiveFloat | None = None,
+    inner_steps: PositiveInt = 1,
+    test_steps: PositiveInt | None = None,
+    gradient: Gradient = "exact",
+    objective: Objective = "lvc",
+    trajectories: PositiveInt = 20,
+    discount: float = 0.99,
+    epochs: PositiveInt = 1,
+    clip: PositiveFloat = 0.3,
+) -> Learner:
+    rates = (inner_learning_rate, later_learning_rate or inner_learning_rate)
+    inner = optax.sgd(optax.join_schedules(list(map(optax.constant_schedule, rates)), [1]))
+    return maml_rl(
+        policy,
+        NAVIGATION,
+        inner,
+        inner_steps,
+        test_steps,
+        gradient,
+        objective=objective,
+        trajectories=trajectories,
+        discount=discount,
+        epochs=epochs,
+        clip=clip,
+    )
+
+
 METHODS: dict[str, Method] = {
     **GRADIENT_METHODS,
+    "arc": arc,
     "baseline": _baseline,
+    "contrastive": contrastive,
+    "maml-rl": _maml_rl,
     "mann": mann,
     "matching": matching_net,
+    "metanet": meta_net,
     "ntm": ntm,
     "proto-maml": _proto_maml,
     "protonet": _protonet,
     "siamese": siamese,
     "triplet": triplet,
+    "zeroshot": zero_shot,
 }
 
 

@@ -12,6 +12,7 @@ def build_augmentation(settings: Augment) -> augment.Augmentation:
     steps = [
         (settings.mirror_class, augment.mirror_class),
         (settings.flip, augment.flip),
+        (settings.turn, augment.turn),
         (any(warp), augment.affine(*warp)),
     ]
     return augment.compose(*(step for is_wanted, step in steps if is_wanted))

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, TypeVar
 import pydantic
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
+from metajax.data.prompts import TEMPLATES
 from metajax.errors import MetajaxError, unknown_name
 
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
@@ -22,6 +23,7 @@ class Section(pydantic.BaseModel):
 class Augment(Section):
     mirror_class: bool = False
     flip: bool = False
+    turn: bool = False
     shift: NonNegativeFloat = 0.0
     rotate: NonNegativeFloat = 0.0
     stretch: Annotated[float, Field(ge=0, lt=0.5)] = 0.0
@@ -42,6 +44,7 @@ class Data(Section):
     augment: Augment = Augment()
     columns: Columns = Columns()
     train_tokens: Annotated[int, Field(ge=3)] | None = None
+    templates: Annotated[list[str], Field(max_length=100)] = list(TEMPLATES)
 
 
 class Task(Section):
@@ -54,18 +57,24 @@ class Task(Section):
     families: Count | None = None
     train_families: Count | None = None
     sights: Annotated[int, Field(ge=2, le=1000)] | None = None
+    pairs: bool = False
+    train_pairs: bool | None = None
+    captions: Ways | None = None
+    train_captions: Ways | None = None
     train_streams: Count = 1
     length: Count = 20
     batch_size: Count = 64
 
 
 class Variant(Section):
-    """Changes to the task, for a further test. Unless it sets `sights`, it has none."""
+    """Changes to the task, for a further test. Unless it asks, it has no sights, pairs or captions."""
 
     ways: Ways | None = None
     shots: Count | None = None
     queries: Count | None = None
     sights: Annotated[int, Field(ge=2, le=1000)] | None = None
+    pairs: bool | None = None
+    captions: Ways | None = None
     length: Count | None = None
 
     @property
@@ -73,14 +82,17 @@ class Variant(Section):
         return "_".join(f"{k}{v}" for k, v in self.model_dump(exclude_none=True).items())
 
     def of(self, task: Task) -> Task:
-        return task.model_copy(update={"sights": None} | self.model_dump(exclude_none=True))
+        plain = {"sights": None, "pairs": False, "captions": None}
+        return task.model_copy(update=plain | self.model_dump(exclude_none=True))
 
 
 class Network(Section):
-    name: Literal["conv4", "resnet12", "mlp"] = "conv4"
+    name: Literal["conv4", "resnet12", "mlp", "maps", "words"] = "conv4"
     width: Width | list[Width] = 64
     features: Width | None = None
     pool: bool = True
+    average: bool = False
+    window: Annotated[int, Field(ge=0, le=100)] = 0
     centred_head: bool = False
     depth: Annotated[int, Field(ge=0, le=100)] = 2
     pretrained: str | None = None
@@ -116,6 +128,7 @@ class Config(Section):
     data: Data = Data()
     task: Task = Task()
     model: Network = Network()
+    describer: Network = Network(name="mlp", depth=0)
     learner: dict[str, Any] = Field(default_factory=dict)
     train: Train = Train()
     test: Test = Test()

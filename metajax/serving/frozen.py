@@ -10,6 +10,7 @@ from metajax import pretrained
 from metajax.data.columns import Columns
 from metajax.data.packing import Packed, packed
 from metajax.data.preprocessing import Preprocess, prepared
+from metajax.data.prompts import as_phrases
 from metajax.data.tokens import Tokenizing
 from metajax.episode import PyTree
 from metajax.models.from_nnx import from_nnx
@@ -18,7 +19,7 @@ from metajax.ops.fast_path import fast_path
 from metajax.serving.basis import Fitted, Progress, Scores, Support
 from metajax.serving.batches import as_inputs, in_batches
 from metajax.serving.discriminant import ANY_DISCRIMINANT, Discriminant, fit_discriminant
-from metajax.serving.names import as_phrases, telling_classes
+from metajax.serving.names import telling_classes
 
 # Unnamed rows of this many numbers are embeddings, whose direction is what matters.
 _EMBEDDING_SIZE = 64

@@ -1,20 +1,12 @@
 """A class's name as one more example of it, where the names mean something."""
 
 import math
-import re
-from collections.abc import Sequence
 
 import numpy as np
 
 from metajax.serving.discriminant import class_means, cosines
 
 _NEAREST_SHARE = 0.1
-
-
-def as_phrases(names: Sequence[str]) -> list[str]:
-    """Names such as card_lost and PlayMusic, as words."""
-    spaced = (re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name) for name in names)
-    return [re.sub(r"[_./-]+", " ", name).strip().lower() for name in spaced]
 
 
 def telling_classes(named: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:

@@ -10,11 +10,12 @@ import jax
 import numpy as np
 
 from metajax.data.packing import lengths_of, with_width
+from metajax.data.prompts import as_phrases
 from metajax.episode import PyTree
 from metajax.serving.basis import Fitted, Progress, Scores, Support
 from metajax.serving.discriminant import ANY_DISCRIMINANT, Discriminant, best_candidate, candidates
 from metajax.serving.frozen import OnEncoder
-from metajax.serving.names import as_phrases, telling_classes
+from metajax.serving.names import telling_classes
 from metajax.serving.tuning import Tuner, last_layers, with_layers
 
 # Tuning takes examples up to about this many tokens, which bounds its time. The head takes all.

@@ -61,9 +61,11 @@ class Updater:
             return learner.loss(params, sampler(episode_key), loss_key)
 
         sampler = as_pytree(sampler)
-        self._feed = Feed(
-            sampler, tasks, lambda step, i: task_keys(jax.random.fold_in(key, step), i)[0]
-        )
+
+        def key_at(key: jax.Array, step: jax.Array) -> jax.Array:
+            return jax.random.fold_in(key, step // learner.repeats)
+
+        self._feed = Feed(sampler, tasks, lambda step, i: task_keys(key_at(key, step), i)[0])
         example = (self._feed.like, key, params, np.int32(0))
         self.plan = choose_plan(plan, tasks, task_loss, *example, splits_rows=learner.splits_rows)
         names = {"loss", *jax.eval_shape(task_loss, *example)[1].metrics}
@@ -75,7 +77,7 @@ class Updater:
                 step: jax.Array, carry: tuple[TrainState, Metrics]
             ) -> tuple[TrainState, Metrics]:
                 (params, moments), totals = carry
-                loss = functools.partial(task_loss, sampler, jax.random.fold_in(key, step))
+                loss = functools.partial(task_loss, sampler, key_at(key, step))
                 grads, aux = mean_gradient(loss, params, self.plan, tasks)
                 updates, moments = optimizer.update(grads, moments, params.weights)
                 params = Params(optax.apply_updates(params.weights, updates), aux.state)

@@ -1,0 +1,15 @@
+# The Vinyals split, with queries normalised by the support set's statistics.
+data:
+  name: omniglot
+  augment: {mirror_class: true}
+task: {ways: 5, shots: 1, train_queries: 2}
+model: {name: conv4, width: [16, 32, 32, 64], centred_head: true}
+learner: {name: lstm, inner_learning_rate: 0.1, inner_steps: 2, units: 8}
+train:
+  steps: 6000
+  tasks: 4
+  learning_rate: 0.004
+  warmup_steps: 100
+  weight_decay: 0.05
+  clip_norm: 5
+  validate_every: 2000
