@@ -21,7 +21,8 @@ from metajax.cli import plots
 from metajax.cli.bench import hardware
 from metajax.errors import unknown_name
 from metajax.runs.race import Job, Lap, race
-from metajax.runs.workloads import WORKLOADS, Maml, Workload, find_workload, train_forever
+from metajax.runs.workload import Workload
+from metajax.runs.workloads import MATCHED, Maml, find_workload, train_forever
 from metajax.storage import write_text
 
 EAGER = ("autograd", "higher", "torchopt", "torch.func")
@@ -62,7 +63,9 @@ def main(
     is_cpu = jax.default_backend() == "cpu"
     try:
         peers = _installed(peer or list(PEERS[:5] if is_cpu else PEERS))
-        chosen = {name: UNTUNED.get(name) or find_workload(name) for name in workloads or WORKLOADS}
+        chosen = {name: UNTUNED.get(name) or find_workload(name) for name in workloads or MATCHED}
+        for name in chosen.keys() - UNTUNED.keys() - MATCHED.keys():
+            raise MetajaxError(f"{name} has no PyTorch peer. Time it with metajax bench.")
         for name, workload in chosen.items():
             if first_order and isinstance(workload, Maml):
                 workload = dataclasses.replace(workload, gradient="first-order")

@@ -11,7 +11,8 @@ from flax import linen, nnx
 import metajax
 from benchmarks.problem import run_laps
 from metajax.runs.race import Job, Lap
-from metajax.runs.workloads import OUTER_RATE, Maml, Workload, fit_forever
+from metajax.runs.workload import Workload
+from metajax.runs.workloads import OUTER_RATE, Maml, fit_forever
 
 
 def _conv4(

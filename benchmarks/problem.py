@@ -11,7 +11,7 @@ import numpy as np
 import metajax
 from metajax.models.model import Extended
 from metajax.runs.race import Lap
-from metajax.runs.workloads import Workload
+from metajax.runs.workload import Workload
 
 CHECKED_TASKS = 2
 _SECONDS_A_LAP = 1.0

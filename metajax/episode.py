@@ -107,7 +107,7 @@ class Pairs(NamedTuple):
 
 
 class Captioned(NamedTuple):
-    """An episode of inputs and captions: `fits[i, j]` says whether caption `j` is true of `x[i]`."""
+    """An episode of inputs and captions. `fits[i, j]` is whether caption `j` is true of `x[i]`."""
 
     x: PyTree
     captions: PyTree

@@ -33,6 +33,22 @@ Saved = Annotated[Path, typer.Argument(metavar="CLASSIFIER", help="A file that a
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what --out names.")]
 Column = Annotated[str | None, typer.Option(metavar="HEADING", help="If not the usual heading.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="The seed of the split.")]
+Names = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--name",
+        metavar="CLASS",
+        help="With a contrastive run: a class's name, or a file of them. May be repeated.",
+    ),
+]
+Captions = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--caption",
+        metavar="TEXT",
+        help="With a contrastive run: a caption to choose, or a file of them. May be repeated.",
+    ),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -128,6 +144,8 @@ def adapt(
         Path | None,
         typer.Option(help="A folder or archive of class folders, a table, or arrays."),
     ] = None,
+    names: Names = None,
+    captions: Captions = None,
     remove: Annotated[
         list[str] | None, typer.Option(metavar="CLASS", help="A class to drop. May be repeated.")
     ] = None,
@@ -144,16 +162,22 @@ def adapt(
 ) -> None:
     """Make a classifier from a few labelled examples, or add and remove classes."""
     with _plain_errors():
-        from metajax.cli.adapt import run
+        from metajax.cli.adapt import Described, run
         from metajax.data.own import Headings
 
         headings = Headings(text_column, label_column, target_column, features=feature_column)
-        run(source, support, out, remove or [], headings, fine_tune, seed, overwrite)
+        described = Described(names or [], captions or [])
+        run(source, support, described, out, remove or [], headings, fine_tune, seed, overwrite)
 
 
 @app.command()
 def predict(
-    classifier: Saved,
+    classifier: Annotated[
+        Path,
+        typer.Argument(
+            metavar="CLASSIFIER", help="A file that adapt wrote, or a run with --name or --caption."
+        ),
+    ],
     inputs: Annotated[
         list[str],
         typer.Argument(
@@ -162,6 +186,8 @@ def predict(
             "arrays, or numbers such as 5.1,3.5.",
         ),
     ],
+    names: Names = None,
+    captions: Captions = None,
     reject: Annotated[
         float,
         typer.Option(
@@ -177,11 +203,19 @@ def predict(
     with _plain_errors():
         if as_json and as_csv:
             raise MetajaxError("--json and --csv are two kinds of output. Choose one.")
+        from metajax.cli.adapt import Described
         from metajax.cli.predict import run
         from metajax.data.own import Headings
 
         style = "json" if as_json else "csv" if as_csv else "words"
-        run(classifier, inputs, reject, Headings(text_column), style)
+        run(
+            classifier,
+            Described(names or [], captions or []),
+            inputs,
+            reject,
+            Headings(text_column),
+            style,
+        )
 
 
 @app.command()
@@ -214,7 +248,7 @@ def bench(
     width: Annotated[int | None, typer.Option(help="The width of the model.")] = None,
     pool: Annotated[bool | None, typer.Option(help="Max-pool, or use stride 2.")] = None,
     network: Annotated[str | None, typer.Option(help="For MAML: conv4 or resnet12.")] = None,
-    length: Annotated[int | None, typer.Option(help="Vectors that the NTM copies.")] = None,
+    length: Annotated[int | None, typer.Option(help="Vectors to copy, or words in a text.")] = None,
     laps: Annotated[int, typer.Option(min=1, help="Timed turns for each gradient.")] = 5,
     out: Annotated[Path, typer.Option(help="Where bench.json and bench.png go.")] = Path("runs"),
     as_json: Json = False,

@@ -16,7 +16,8 @@ from rich.table import Table
 
 from metajax.cli import plots
 from metajax.runs.race import race
-from metajax.runs.workloads import WORKLOADS, Workload, find_workload, train_forever
+from metajax.runs.workload import Workload
+from metajax.runs.workloads import WORKLOADS, find_workload, train_forever
 from metajax.storage import write_text
 from metajax.training.devices import use_all_cores
 

@@ -26,6 +26,8 @@ def print_reports(reports: dict[str, Report]) -> None:
         print(f"Test {report}{label and f' at {label}'}")
         for name, task in report.tasks.items():
             print(f"  {printable(name)}: {task.figure()}")
+        if returns := [f"{v:.4g}" for k, v in report.metrics.items() if k.startswith("return_")]:
+            print("  Return before adapting, and after each step:", ", ".join(returns))
         if sights := report.by_sight():
             figures = (f"{sight}: {values.mean():.1%}" for sight, values in sights.items())
             print("  By sight,", ", ".join(figures))

@@ -7,12 +7,13 @@ import jax
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
 
 from metajax.cli.plots import plot_sights, save
-from metajax.data import Sinusoids
+from metajax.data import Sinusoids, goals
 from metajax.data.images import Framing
 from metajax.data.samplers import sample
-from metajax.episode import Episode, Stream
+from metajax.episode import Episode, Pairs, Stream
 from metajax.learners.interface import Learner
 from metajax.models.model import Params
 from metajax.runs.experiment import Experiment
@@ -29,7 +30,13 @@ def draw_all(
     learner, config, key = experiment.learner, experiment.config, jax.random.key(0)
     if experiment.dataset.name == "sinusoid":
         sinusoid_adaptation(learner, params, config.task.shots, folder / "adaptation.png")
-    if experiment.dataset.is_regression or experiment.dataset.tasks:
+    if experiment.dataset.name == "navigation":
+        navigation_paths(learner, params, folder / "paths.png")
+    if (
+        experiment.dataset.is_regression
+        or experiment.dataset.tasks
+        or experiment.signature.describer
+    ):
         return
     # The main task comes last, so that it is the one drawn of its kind.
     tasks = reversed(config.tested_tasks().values())
@@ -38,6 +45,10 @@ def draw_all(
     }
     if Episode in kinds and isinstance(experiment.dataset.preprocess, Framing):
         episode_predictions(learner, params, kinds[Episode], folder / "episode.png")
+    if Pairs in kinds and learner.trace:
+        traced = jax.device_get(jax.jit(learner.trace)(params, kinds[Pairs], key))
+        if "windows" in traced:
+            glimpses(jax.device_get(kinds[Pairs]), traced, folder / "glimpses.png")
     if Stream in kinds and learner.trace:
         traced = jax.device_get(jax.jit(learner.trace)(params, kinds[Stream], key))
         if "reads" in traced:
@@ -99,6 +110,45 @@ def memory_use(stream: Stream, traced: Mapping[str, np.ndarray], path: Path) -> 
         )
     column[-1].set_xlabel("step")
     figure.colorbar(image, ax=column, shrink=0.4)
+    save(figure, path)
+
+
+def glimpses(pairs: Pairs, traced: Mapping[str, np.ndarray], path: Path) -> None:
+    """A row for each of a few pairs: where each glimpse fell, and the verdict."""
+    rows = [row for same in (True, False) for row in np.flatnonzero(pairs.same == same)[:3]]
+    steps = traced["windows"].shape[1]
+    figure = Figure(figsize=(max(4, 1.1 * steps), 0.4 + 1.25 * len(rows)), layout="constrained")
+    grid = figure.subplots(len(rows), steps, squeeze=False, subplot_kw={"xticks": [], "yticks": []})
+    for row, panels in zip(rows, grid, strict=True):
+        panels[0].set_ylabel("same" if pairs.same[row] else "different")
+        for step, axes in enumerate(panels):
+            x, y, zoom = traced["windows"][row, step]
+            half = 1 - abs(zoom)
+            axes.imshow(pairs[step % 2][row], cmap="gray_r", vmin=0, vmax=1, extent=(-1, 1, 1, -1))
+            axes.add_patch(
+                Rectangle((x - half, y - half), 2 * half, 2 * half, fill=False, color="C3")
+            )
+        panels[-1].set_title(f"{traced['probabilities'][row, -1]:.0%} same", fontsize=9)
+    figure.suptitle("Glimpses, alternating between two images")
+    save(figure, path)
+
+
+def navigation_paths(learner: Learner, params: Params, path: Path) -> None:
+    """For three unseen goals, some paths before adapting, after one step and after the last."""
+    assert learner.trace
+    figure = Figure(figsize=(12, 4.4), layout="constrained")
+    panels, compiled = figure.subplots(1, 3, sharex=True, sharey=True), jax.jit(learner.trace)
+    for index, axes in enumerate(panels):
+        goal_key, key = jax.random.split(jax.random.key(index))
+        positions = np.asarray(compiled(params, goals(goal_key), key)["observations"])
+        last = len(positions) - 1
+        styles = {0: ("0.7", "before adapting"), last: ("C0", f"after {last} steps")}
+        for step, (color, label) in sorted((styles | {1: ("C1", "after 1 step")}).items()):
+            lines = axes.plot(*positions[step, :, :5].transpose(2, 0, 1), color=color, linewidth=1)
+            lines[0].set_label(label)
+        axes.plot(*goals(goal_key), "*", color="C3", markersize=14, label="goal")
+        axes.set(xlim=(-0.7, 0.7), ylim=(-0.7, 0.7), aspect="equal")
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=4)
     save(figure, path)
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from metajax.cli import process
-from metajax.cli.adapt import open_saved
+from metajax.cli.adapt import Described, open_saved
 from metajax.cli.progress import counting
 from metajax.cli.text import printable
 from metajax.data.own import Headings
@@ -22,10 +22,15 @@ _CSV_FIELDS = ("input", "label", "probability", "familiarity", "value")
 
 
 def run(
-    path: Path, arguments: Sequence[str], reject: float, headings: Headings, style: str
+    path: Path,
+    described: Described,
+    arguments: Sequence[str],
+    reject: float,
+    headings: Headings,
+    style: str,
 ) -> None:
     process.set_up()
-    model = open_saved(path)
+    model = described.classifier(path) if any(described) else open_saved(path)
 
     def named(arguments: Sequence[str]) -> Named:
         return itertools.chain.from_iterable(

@@ -9,7 +9,7 @@ from typing import Any
 from metajax.cli import process
 from metajax.cli.evaluate import print_reports
 from metajax.cli.progress import showing_progress
-from metajax.data import own, own_sets
+from metajax.data import attributes, captions, own, own_sets
 from metajax.runs.config import data_changes, find_config, parse_setting, read_config, task_changes
 from metajax.runs.experiment import Experiment
 from metajax.runs.folder import RunFolder, describe
@@ -17,6 +17,9 @@ from metajax.runs.schema import Columns, validated
 
 _FOR_NAMES = {"sinusoid": "maml-sinusoid", "copy": "ntm-copy", "clinc150": "protonet-clinc150"}
 _FOR_NAMES |= dict.fromkeys(("banking77", "snips"), "protonet-intents")
+_FOR_NAMES |= dict.fromkeys(captions.NAMES, "contrastive-ucm")
+_FOR_NAMES |= dict.fromkeys(attributes.NAMES, "zeroshot-awa")
+_FOR_NAMES |= {"navigation": "maml-navigation", "ptb": "matching-ptb"}
 _FOR_KINDS = {"images": "protonet-images", "text": "protonet-intents", "numbers": "protonet-table"}
 _logger = logging.getLogger("metajax")
 

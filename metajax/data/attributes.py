@@ -38,9 +38,6 @@ def attribute_set(name: str, path: Path | None) -> DescribedDataset:
             else find("awa/awa_surf_subset.npz", path)
         )
         table = _from_arrays(file) if file else _from_upstream(path)
-        # The root of a histogram's shares makes Euclidean distance Hellinger's.
-        shares = table.x / np.maximum(table.x.sum(1, keepdims=True), 1)
-        table = table._replace(x=np.sqrt(shares.clip(0), dtype=np.float32))
     elif file is None:
         raise MetajaxError(
             "This trains on your own arrays. Name their .npz file, with --data PATH."
@@ -59,7 +56,8 @@ def attribute_set(name: str, path: Path | None) -> DescribedDataset:
         part: whole.select(each, f"the {part} split of {name}") for part, each in chosen.items()
     }
     labels = {part: np.array(each, int) for part, each in chosen.items()}
-    columns = Columns(table.x.shape[1:]).standardizing(table.x, rows["train"].x)
+    columns = Columns(table.x.shape[1:], are_counts=name == "awa")
+    columns = columns.standardizing(table.x, rows["train"].x)
     describing = Columns(table.attributes.shape[1:]).standardizing(
         table.attributes, labels["train"]
     )

@@ -149,7 +149,7 @@ def _listed(index: Path, contents: bytes) -> list[tuple[str, list[str], str]]:
         row, *fields = error.errors()[0]["loc"]
         raise MetajaxError(
             f"Entry {int(row) + 1} of {index} has no usable {(*fields, 'image')[0]}. Write each as "
-            '{"image": "a.jpg", "captions": ["...", "..."], "label": "..."}, where label is optional.'
+            '{"image": "a.jpg", "captions": ["...", "..."], "label": "..."}; label is optional.'
         ) from error
     except (ValueError, KeyError, TypeError) as error:
         raise MetajaxError(f"{index} is not a list of captions ({error}). Correct it.") from error
@@ -166,8 +166,8 @@ def _as_ucm(entry: _Entry) -> _Entry:
     for name in (name for name in names if name.replace(" ", "") == entry.label):
         return entry._replace(label=name)
     raise MetajaxError(
-        f"{entry.image.name} is not one of UC Merced's images. For captions of your own, set "
-        "data.name=captions, as the config contrastive-captions does."
+        f"{entry.image.name} is not one of UC Merced's images. For captions of your own, use "
+        "the config contrastive-captions."
     )
 
 

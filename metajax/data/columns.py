@@ -21,6 +21,8 @@ class Columns:
         names: The table's columns, in the order that the model takes them.
         mean: With `deviation`, what standardises each column.
         target: For regression, the mean and the deviation of the target.
+        are_counts: Whether rows are histograms. The roots of their shares then take their place,
+            which makes Euclidean distance Hellinger's.
     """
 
     shape: tuple[int, ...]
@@ -28,6 +30,7 @@ class Columns:
     mean: tuple[float, ...] | None = None
     deviation: tuple[float, ...] | None = None
     target: tuple[float, float] | None = None
+    are_counts: bool = False
 
     @classmethod
     def like(cls, inputs: Any) -> "Columns":
@@ -41,7 +44,7 @@ class Columns:
         if len(self.shape) > 1:
             return self
         some = np.sort(rows)[:: math.ceil(len(rows) / _MOST_ROWS_MEASURED)]
-        mean, deviation = moments(self._plain(inputs[some]))
+        mean, deviation = moments(self._rooted(self._plain(inputs[some])))
         return dataclasses.replace(self, mean=tuple(mean), deviation=tuple(deviation))
 
     def __call__(self, inputs: Any) -> np.ndarray:
@@ -55,6 +58,7 @@ class Columns:
         return x
 
     def standardized(self, x: Any) -> Any:
+        x = self._rooted(x)
         return x if self.mean is None else (x - np.array(self.mean)) / np.array(self.deviation)
 
     def scaled_targets(self, targets: np.ndarray) -> np.ndarray:
@@ -65,6 +69,12 @@ class Columns:
     def unscaled_targets(self, outputs: Any) -> Any:
         mean, deviation = self.target or (0, 1)
         return outputs * deviation + mean
+
+    def _rooted(self, x: Any) -> Any:
+        if not self.are_counts:
+            return x
+        counts = x.clip(0)
+        return (counts / counts.sum(-1, keepdims=True).clip(1e-30)) ** 0.5
 
     def _plain(self, inputs: Any) -> np.ndarray:
         x = as_rows(inputs)

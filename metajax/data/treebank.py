@@ -1,4 +1,4 @@
-"""The Penn Treebank's missing-word task: a class is a word, and an example a sentence without it."""
+"""The Penn Treebank's missing-word task: a class is a word, blanked in its sentences."""
 
 import zipfile
 from pathlib import Path
@@ -31,7 +31,7 @@ _FEWEST_SENTENCES, _MOST_SENTENCES = 4, 200
 
 
 def missing_words(path: Path | None) -> Dataset:
-    """A tenth of the words for validation and a tenth for test, each in its own file's sentences."""
+    """A tenth of the words each for validation and test, in those splits' own sentences."""
     texts = {split: _lines(*file, path) for split, file in _FILES.items()}
     words = sorted({word for line in texts["train"] for word in line} - {"<unk>"})
     labels = [word for word in words if word not in _STAND_INS]

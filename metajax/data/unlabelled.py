@@ -20,7 +20,7 @@ Named = Iterator[tuple[str, Any]]
 def read_inputs(argument: str, preprocess: Preprocess, headings: Headings) -> Named:
     """What to call each input that `argument` stands for, and the input."""
     if isinstance(preprocess, Tokenizing):
-        return ((text, text) for text in _texts(argument, headings))
+        return ((text, text) for text in read_texts(argument, headings.text))
     if isinstance(preprocess, Columns) and (row := _typed_numbers(argument)) is not None:
         return iter([(argument, row)])
     path = existing(argument)
@@ -35,21 +35,21 @@ def read_inputs(argument: str, preprocess: Preprocess, headings: Headings) -> Na
     return ((file.name, file) for file in files)
 
 
-def _texts(argument: str, headings: Headings) -> Iterator[str]:
+def read_texts(argument: str, column: str | None = None) -> Iterator[str]:
     """Only its suffix makes an argument a file, so a text never depends on what files exist."""
     path = Path(argument)
     is_file = tables.is_table(path) and (" " not in argument or _exists(path))
     if argument == "-":
         yield from filter(None, map(str.strip, tables.lines(sys.stdin)))
-    elif is_file and path.suffix.lower() == ".txt" and not headings.text:
+    elif is_file and path.suffix.lower() == ".txt" and not column:
         with tables.opened(existing(path)) as file:
             yield from filter(None, map(str.strip, tables.lines(file)))
     elif is_file:
-        rows = tables.read_rows(existing(path), headings.roles("text"))
+        rows = tables.read_rows(existing(path), Headings(column).roles("text"))
         yield from (row.filled("text") for row in rows)
     elif _exists(path) and (path.suffix or argument.endswith("/")):
         raise MetajaxError(
-            f"This classifier takes text, which {path} does not hold. "
+            f"Text is needed here, which {path} does not hold. "
             "Pass the text itself, or a .txt, .csv, .tsv or .jsonl file."
         )
     else:

@@ -66,7 +66,8 @@ def parse_setting(setting: str) -> tuple[str, Any]:
 
 def task_changes(ways: int | None, shots: int | None) -> dict[str, Any]:
     """The changes that set one task for training and testing alike."""
-    changes: dict[str, Any] = {} if shots is None else {"task.sights": None}
+    episodic = {"task.sights": None, "task.pairs": False, "task.captions": None}
+    changes: dict[str, Any] = {} if shots is None else episodic
     for name, count in {"ways": ways, "shots": shots}.items():
         if count is not None:
             changes |= {f"task.{name}": count, f"task.train_{name}": None, "test.also": []}

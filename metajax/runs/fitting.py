@@ -20,8 +20,8 @@ def require_fitting(config: Config, method: Method) -> None:
     for own_data, (own_method, start) in _PARTNERS.items():
         if is_own and (data == own_data) != (name == own_method):
             raise MetajaxError(
-                f"{name} cannot learn {data}: {own_method} and the {own_data} task need each other. "
-                f"Start from the config {start}, or change learner.name or data.name."
+                f"{name} cannot learn {data}: {own_method} and the {own_data} task need each "
+                f"other. Start from the config {start}, or change learner.name or data.name."
             )
     if ("describer" in parameters_of(method)) != (data in DESCRIBED):
         raise MetajaxError(

@@ -3,20 +3,22 @@
 A method is a function from a model and keyword options to a `Learner`. Its options are the
 config's `learner` keys, checked against its annotations. If its first parameter is called
 `encoder`, the model has no head. Parameters named in `SUPPLIED` come from the data and the task,
-and a method that begins with one builds its own model. `describer` is a second model. Other packages add theirs under the entry
-point group "metajax.learners".
+and a method that begins with one builds its own model. `describer` is a second model. Other
+packages add theirs under the entry point group "metajax.learners".
 """
 
 import dataclasses
 import importlib.metadata
 import inspect
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
+import jax.numpy as jnp
+import numpy as np
 import optax
 import pydantic
 from flax import nnx
-from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from metajax.data.navigation import NAVIGATION
 from metajax.errors import unknown_name
@@ -84,8 +86,7 @@ def _baseline(
 
 def _maml_rl(
     policy: nnx.Module,
-    inner_learning_rate: PositiveFloat = 0.1,
-    later_learning_rate: PositiveFloat | None = None,
+    inner_learning_rate: PositiveFloat | Annotated[list[PositiveFloat], Field(min_length=1)] = 0.1,
     inner_steps: PositiveInt = 1,
     test_steps: PositiveInt | None = None,
     gradient: Gradient = "exact",
@@ -95,8 +96,8 @@ def _maml_rl(
     epochs: PositiveInt = 1,
     clip: PositiveFloat = 0.3,
 ) -> Learner:
-    rates = (inner_learning_rate, later_learning_rate or inner_learning_rate)
-    inner = optax.sgd(optax.join_schedules(list(map(optax.constant_schedule, rates)), [1]))
+    rates = np.atleast_1d(np.float32(inner_learning_rate))
+    inner = optax.sgd(lambda step: jnp.take(rates, step, mode="clip"))
     return maml_rl(
         policy,
         NAVIGATION,

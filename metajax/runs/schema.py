@@ -67,7 +67,7 @@ class Task(Section):
 
 
 class Variant(Section):
-    """Changes to the task, for a further test. Unless it asks, it has no sights, pairs or captions."""
+    """Changes to the task, for a further test. It has no sights, pairs or captions unasked."""
 
     ways: Ways | None = None
     shots: Count | None = None

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 import jax
-import numpy as np
 import optax
 from flax import nnx
 
@@ -21,6 +20,8 @@ from metajax.learners.ntm import ntm
 from metajax.learners.protonet import protonet
 from metajax.models.model import Model
 from metajax.runs.race import Lap
+from metajax.runs.unmatched_workloads import UNMATCHED
+from metajax.runs.workload import Workload, noise_episodes
 from metajax.training.devices import use_all_cores
 from metajax.training.fit import fit
 from metajax.training.plan import PlanChoice
@@ -28,26 +29,6 @@ from metajax.training.plan import PlanChoice
 INNER_RATE, OUTER_RATE = 0.01, 1e-3
 READ_STEPS = 3
 NETWORKS = ("conv4", "resnet12")
-
-
-@dataclasses.dataclass(frozen=True)
-class Workload:
-    """One update is the meta-gradient of `tasks` tasks, and an Adam step."""
-
-    tasks: int = dataclasses.field(kw_only=True)
-
-    def __post_init__(self) -> None:
-        require_at_least(1, **{k: v for k, v in vars(self).items() if type(v) is int})
-
-    def learner(self) -> Learner:
-        raise NotImplementedError
-
-    def sampler(self) -> Sampler:
-        raise NotImplementedError
-
-    def variants(self) -> dict[str, "Workload"]:
-        """The workload as "exact", and the others that its cost is compared with."""
-        return {"exact": self}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,15 +71,15 @@ class Maml(Workload):
         return maml(model, inner, steps, None, self.gradient, transductive=self.transductive)
 
     def variants(self) -> dict[str, Workload]:
-        changes: dict[str, Any] = {"exact": {}, "first-order": {"gradient": "first-order"}}
-        if self.image_size:
-            changes["non-transductive"] = {"transductive": False}
-        return {name: dataclasses.replace(self, **change) for name, change in changes.items()}
+        default = {"non-transductive": dataclasses.replace(self, transductive=False)}
+        return super().variants() | (default if self.image_size else {})
 
     def sampler(self) -> Sampler:
         if self.image_size is None:
             return data.Sinusoids(self.shots, self.queries)
-        return _noise(self.image_size, self.channels, self.ways, self.shots, self.queries)
+        return noise_episodes(
+            (self.image_size, self.image_size, self.channels), self.ways, self.shots, self.queries
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -121,7 +102,9 @@ class Metric(Workload):
         return matching_net(encoder, full_context=True, read_steps=READ_STEPS)
 
     def sampler(self) -> Sampler:
-        return _noise(self.image_size, self.channels, self.ways, self.shots, self.queries)
+        return noise_episodes(
+            (self.image_size, self.image_size, self.channels), self.ways, self.shots, self.queries
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -149,7 +132,9 @@ class Mann(Memory):
 
     def sampler(self) -> Sampler:
         require_at_least(2, shots=self.shots)
-        return data.shuffled(_noise(self.image_size, 1, self.ways, 1, self.shots - 1))
+        return data.shuffled(
+            noise_episodes((self.image_size, self.image_size, 1), self.ways, 1, self.shots - 1)
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -166,7 +151,7 @@ class Ntm(Memory):
         return data.Copies(self.length)
 
 
-WORKLOADS: dict[str, Workload] = {
+MATCHED: dict[str, Workload] = {
     "sinusoid": Maml(None, 1, 40, False, 1, 10, 10, 1, tasks=25),
     "omniglot-5w1s": Maml(28, 1, 64, False, 5, 1, 1, 1, tasks=32),
     "omniglot-20w1s": Maml(28, 1, 64, False, 20, 1, 1, 5, tasks=16),
@@ -179,6 +164,7 @@ WORKLOADS: dict[str, Workload] = {
     "mann-omniglot": Mann(200, 128, 40, 4, 20, 5, 10, tasks=16),
     "ntm-copy": Ntm(100, 128, 20, 1, 20, tasks=32),
 }
+WORKLOADS = MATCHED | UNMATCHED
 
 
 def find_workload(name: str, shape: Mapping[str, Any] | None = None) -> Workload:
@@ -189,12 +175,6 @@ def find_workload(name: str, shape: Mapping[str, Any] | None = None) -> Workload
         option = size.replace("_", "-")
         raise MetajaxError(f"The workload {name} has no {size}. Leave out --{option}.")
     return dataclasses.replace(WORKLOADS[name], **(shape or {}))
-
-
-def _noise(side: int, channels: int, ways: int, shots: int, queries: int) -> Sampler:
-    labels = np.repeat(np.arange(4 * ways), 2 * (shots + queries))
-    x = np.random.default_rng(0).integers(0, 256, (len(labels), side, side, channels), np.uint8)
-    return data.class_sampler(data.Classes.from_labels(x, labels), ways, shots, queries)
 
 
 def train_forever(workload: Workload, plan: PlanChoice, lap: Lap) -> None:

@@ -21,6 +21,7 @@ from metajax.serving.adapted import (
 )
 from metajax.serving.basis import ANY_ARRAY, Basis, Progress, Scores, Support, silently
 from metajax.serving.calibration import Calibration
+from metajax.serving.described import Descriptions, OnDescriptions
 from metajax.serving.folds import arranged
 
 MOST_CLASSES = 10_000
@@ -82,6 +83,33 @@ class Classifier(Adapted):
         return cls.on(basis, inputs, labels, headings, seed, progress)
 
     @classmethod
+    def zero_shot(
+        cls,
+        classes: Descriptions,
+        using: sources.Source,
+        *,
+        templates: Sequence[str] | None = None,
+        preprocess: Preprocess | None = None,
+        describing: Preprocess | None = None,
+    ) -> "Classifier":
+        """Make a classifier with no examples, from a contrastive or zero-shot learner.
+
+        Args:
+            classes: Their names, or a dictionary of each one's description: a text, a row of
+                attributes, or a list of either. To choose a caption, let each describe itself.
+            using: A run's folder, or `(learner, params)`.
+            templates: The prompts that each name goes into, by default those of the run.
+            preprocess: For your own learner, what turns an input into an array.
+            describing: For your own learner, what turns descriptions into an array.
+        """
+        basis = OnDescriptions.of(sources.opened(using, None, False, preprocess))
+        if basis.preprocess is None:
+            raise MetajaxError("Say what makes an array of an input, with preprocess=...")
+        rows, names = basis.described(classes, describing, templates)
+        _require_classes(names)
+        return cls._fitted(basis, rows, names, 0, silently)
+
+    @classmethod
     def on(
         cls, basis: Basis, inputs: Any, labels: Any, headings: Any, seed: int, progress: Progress
     ) -> "Classifier":
@@ -96,6 +124,11 @@ class Classifier(Adapted):
     def classes(self) -> tuple[str, ...]:
         """The classes' names, in the order of the probabilities."""
         return tuple(self._support.names)
+
+    @property
+    def is_zero_shot(self) -> bool:
+        """Whether its support set describes the classes, in place of examples."""
+        return isinstance(self._basis, OnDescriptions)
 
     @property
     def counts(self) -> dict[str, int]:
@@ -115,6 +148,11 @@ class Classifier(Adapted):
 
         It is what `adapt` would make of all the examples that remain.
         """
+        if inputs is not None and self.is_zero_shot:
+            raise MetajaxError(
+                "This classifier knows its classes by descriptions, so it takes no examples. "
+                "Make it again from its run, with all the classes."
+            )
         gone = [remove] if isinstance(remove, str) else list(remove)
         gone = as_names(gone, len(gone))
         for name in (name for name in gone if name not in self.classes):

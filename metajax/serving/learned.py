@@ -43,14 +43,14 @@ class OnLearner:
                 "A classifier answers each input alone. Build the learner again with "
                 "transductive=False, which takes the same parameters."
             )
-        self.preprocess, self.weights, self._learner, self._run = preprocess, params, learner, run
+        self.preprocess, self.weights, self.learner, self.run = preprocess, params, learner, run
         self.keeps_inputs = learner.frozen is None
         self._head: Any = learner.frozen or learner
         self._predict_compiled = jax.jit(self._predict)
         self._embed_compiled = jax.jit(self._embed)
 
     def record(self) -> dict[str, Any]:
-        return {"kind": "learner", "run": self._run}
+        return {"kind": "learner", "run": self.run}
 
     def encode(self, inputs: Any) -> np.ndarray:
         rows = prepared(self.preprocess, inputs)
@@ -117,7 +117,7 @@ class OnLearner:
         try:
             compiled.eval_shape(self.weights, _examples(support, support.folds < np.inf))
         except TooManyWays:
-            new_head = self._learner.new_head
+            new_head = self.learner.new_head
             return new_head and jax.jit(functools.partial(adapt, new_head=new_head))
         return compiled
 

@@ -15,6 +15,7 @@ from metajax.errors import MetajaxError
 from metajax.learners.interface import Learner
 from metajax.models.model import Params
 from metajax.serving.basis import Basis
+from metajax.serving.described import OnDescriptions
 from metajax.serving.frozen import OnEncoder, OnNumbers
 from metajax.serving.learned import OnLearner
 from metajax.serving.tuned import OnTunedEncoder
@@ -58,7 +59,7 @@ def restored(record: dict[str, Any], preprocess_record: Any, learner: Learner | 
     preprocess: Preprocess = preprocess_from(preprocess_record)
     if record["kind"] == "numbers":
         return OnNumbers(preprocess)
-    if record["kind"] != "learner":
+    if "architecture" in record:
         kinds: dict[str, Any] = {"encoder": OnEncoder, "tuned encoder": OnTunedEncoder}
         return kinds[record["kind"]](pretrained.blank(record["architecture"]), preprocess)
     if record["run"]:
@@ -69,7 +70,8 @@ def restored(record: dict[str, Any], preprocess_record: Any, learner: Learner | 
             "same learner: Classifier.load(path, learner)."
         )
     like = jax.eval_shape(learner.init, jax.random.key(0))
-    return OnLearner(learner, like, preprocess, record["run"])
+    kind = {"learner": OnLearner, "descriptions": OnDescriptions}[record["kind"]]
+    return kind(learner, like, preprocess, record["run"])
 
 
 def _of_run(path: Path) -> Basis:
@@ -82,11 +84,14 @@ def _of_run(path: Path) -> Basis:
     if signature.preprocess is None:
         raise MetajaxError(f"{path} learned {config.data.name}, not labels. Choose another run.")
     # The paths of the data and the encoder are not needed again, and may be private.
-    settings = config.model_dump(include={"seed", "task", "model", "learner"})
-    settings["model"]["pretrained"] = None
+    settings = config.model_dump(include={"seed", "task", "model", "describer", "learner"})
+    settings["model"]["pretrained"] = settings["describer"]["pretrained"] = None
+    settings["data"] = {"templates": config.data.templates}
     if "transductive" in settings["learner"]:
         settings["learner"]["transductive"] = False
-    run = {"config": settings, "signature": signature.record() | {"preprocess": None}}
+    # The classifier stores a tokenizer itself. Only whole words decide the model's size.
+    spared = {} if config.model.name == "words" else {"preprocess": None}
+    run = {"config": settings, "signature": signature.record() | spared}
     learner = _learner_of(run)
     params, _ = load_best(path, learner.init(jax.random.key(0)))
     return OnLearner(learner, params, signature.preprocess, run)
