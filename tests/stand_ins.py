@@ -45,12 +45,16 @@ def cifar(folder):
     records = np.concatenate([labels, planes.reshape(len(names), -1)], 1).tobytes()
     files = {"train.bin": 2 * records, "test.bin": records}
     files["fine_label_names.txt"] = "\n".join(names).encode()
-    with tarfile.open(folder / "cifar-100-binary.tar.gz", "w:gz") as archive:
+    tar(folder / "cifar-100-binary.tar.gz", {f"cifar-100-binary/{n}": c for n, c in files.items()})
+    return names
+
+
+def tar(path, files):
+    with tarfile.open(path, f"w:{path.suffix[1:]}") as archive:
         for name, contents in files.items():
-            member = tarfile.TarInfo(f"cifar-100-binary/{name}")
+            member = tarfile.TarInfo(name)
             member.size = len(contents)
             archive.addfile(member, io.BytesIO(contents))
-    return names
 
 
 def mini_imagenet(folder, classes=2, each=3):

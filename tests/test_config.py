@@ -19,7 +19,7 @@ from metajax.runs.schema import Train
 
 @pytest.mark.parametrize("name", shipped_configs())
 def test_shipped_configs_are_named_after_their_method(name):
-    assert name.startswith(read_config(find_config(name)).learner["name"])
+    assert name.startswith(read_config(find_config(name)).learner["name"].removesuffix("-rl"))
 
 
 @pytest.mark.parametrize(

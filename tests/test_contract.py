@@ -36,9 +36,11 @@ VARIANTS = [
     ("mamlpp", {"inner_steps": 2, "test_steps": 3, "first_order_updates": 1}, None),
     ("metasgd", {}, None),
     ("reptile", {"inner_steps": 3, "batch_size": 4}, None),
+    ("lstm", {"inner_steps": 2, "units": 3}, None),
     ("mann", {"ways": 3, **MEMORY}, None),
     ("mann", {"labels": "letters", "addressing": "ntm", "matching_weight": 1, **MEMORY}, STREAMS),
     ("matching", {"full_context": True}, None),
+    ("metanet", {"ways": 3, "width": 6, "units": 4, "chunks": 2}, None),
     ("ntm", {"outputs": 8, **MEMORY}, data.Copies(3, 1)),
     ("proto-maml", {}, None),
     ("protonet", {"distance": "mahalanobis"}, None),
@@ -48,10 +50,43 @@ VARIANTS = [
 ]
 
 
+def dense(inputs=4, outputs=None):
+    return models.MLP(inputs, (6,), outputs, rngs=nnx.Rngs(0))
+
+
+def captioned(key):
+    return metajax.Captioned(*jax.random.normal(key, (2, 3, 4)), jnp.eye(3, dtype=bool))
+
+
+MAPS = {"shape": (3, 2, 1), "glimpses": 1, "glimpse_size": 2, "units": 4, "context_units": 2}
+# A method that takes other models or tasks, its arguments, and its training and test episodes.
+OTHERS = {
+    "arc": (lambda: {"encoder": dense(), **MAPS}, noise_sampler(4), None),
+    "contrastive": (
+        lambda: {"encoder": dense(), "describer": dense(), "dimensions": 5},
+        captioned,
+        noise_sampler(4),
+    ),
+    "maml-rl": (lambda: {"policy": dense(2, 2), "trajectories": 3, "epochs": 2}, data.goals, None),
+    "zeroshot": (
+        lambda: {"encoder": dense(), "describer": dense(), "dimensions": 5},
+        noise_sampler(4),
+        None,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", OTHERS)
+def test_methods_of_other_models_and_tasks(name):
+    arguments, sampler, tested = OTHERS[name]
+    learner = METHODS[name](**arguments())
+    check_learner(learner, sampler, test_sampler=tested, plans=[metajax.Plan(2, 2)])
+
+
 @pytest.mark.parametrize(("name", "options", "training"), VARIANTS)
 def test_every_method_that_configs_can_name(name, options, training):
-    assert {name for name, *_ in VARIANTS} == set(METHODS)
-    model = models.MLP(4, (6,), None if takes_encoder(METHODS[name]) else 3, rngs=nnx.Rngs(0))
+    assert {name for name, *_ in VARIANTS} | set(OTHERS) == set(METHODS)
+    model = dense(4, None if takes_encoder(METHODS[name]) else 3)
     learner = METHODS[name](9 if name == "ntm" else model, **options)
     tested = noise_sampler(4) if training and name != "ntm" else None
     sampler = training or noise_sampler(4)

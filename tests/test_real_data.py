@@ -37,3 +37,12 @@ def test_cifar_splits(real_data, name):
     for split, classes in data.load(name, real_data).classes.items():
         assert set(classes.names) == set((folder / LISTS[split]).read_text().split())
         assert len(set(classes.counts)) == 1
+
+
+def test_the_sets_of_words_animals_and_captions(real_data):
+    words = data.load("ptb", real_data).classes
+    assert not set(words["test"].names) & set(words["train"].names) and len(words["test"]) > 100
+    animals = data.load("awa", real_data)
+    assert [animals.descriptions[s].shape for s in ("train", "test")] == [(40, 1, 85), (10, 1, 85)]
+    aerial = data.load("ucm-captions", real_data, 8)
+    assert len(aerial.classes["test"]) == 21 and aerial.captions["test"].shape[1] == 5

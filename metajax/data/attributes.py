@@ -1,6 +1,7 @@
 """Classes described by attributes: Animals with Attributes, or your own arrays."""
 
 import collections
+import dataclasses
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ from metajax.data.download import RemoteFile, fetch, find
 from metajax.data.sources import reading
 from metajax.errors import MetajaxError
 
-NAMES = ("awa", "attributes")
+NAMES = ("awa", "awa-tuning", "attributes")
 _UPSTREAM = "https://cvml.ista.ac.at/AwA"
 _VALIDATION_SHARE = 1 / 5
 
@@ -29,14 +30,14 @@ class _Table(NamedTuple):
 
 
 def attribute_set(name: str, path: Path | None) -> DescribedDataset:
-    """The data set "awa", or "attributes", which is the `.npz` at `path`."""
-    file = path if path and path.is_file() else None
-    if name == "awa":
-        file = (
-            file
-            if file and not archives.is_archive(file)
-            else find("awa/awa_surf_subset.npz", path)
-        )
+    """Animals with Attributes, or for "attributes", the `.npz` at `path`.
+
+    "awa" is the standard split, which trains on all 40 seen classes, the validation ones too.
+    """
+    file, is_awa = path if path and path.is_file() else None, name != "attributes"
+    if is_awa:
+        if file is None or archives.is_archive(file):
+            file = find("awa/awa_surf_subset.npz", path)
         table = _from_arrays(file) if file else _from_upstream(path)
     elif file is None:
         raise MetajaxError(
@@ -52,15 +53,20 @@ def attribute_set(name: str, path: Path | None) -> DescribedDataset:
         seen = [label for label in whole.names if not table.is_test[int(label)]]
         chosen = splits.at_random(seen, max(2, round(_VALIDATION_SHARE * len(seen))), 0)
         chosen["test"] = sorted(set(whole.names).difference(seen))
+        chosen["train"] = seen if name == "awa" else chosen["train"]
     rows = {
         part: whole.select(each, f"the {part} split of {name}") for part, each in chosen.items()
     }
     labels = {part: np.array(each, int) for part, each in chosen.items()}
-    columns = Columns(table.x.shape[1:], are_counts=name == "awa")
+    columns = Columns(table.x.shape[1:], are_counts=is_awa)
     columns = columns.standardizing(table.x, rows["train"].x)
     describing = Columns(table.attributes.shape[1:]).standardizing(
         table.attributes, labels["train"]
     )
+    if is_awa and describing.deviation:
+        # These share one unit, and scaling each alone would magnify the rare ones.
+        shared = float(np.sqrt(np.mean(np.square(describing.deviation))))
+        describing = dataclasses.replace(describing, deviation=(shared,) * describing.shape[0])
     return DescribedDataset(
         name,
         columns.shape,

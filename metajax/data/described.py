@@ -29,6 +29,15 @@ class DescribedSampler(Stored):
     ways: int = static()
     queries: int = static()
 
+    @property
+    def said(self) -> jax.Array:
+        """All the descriptions, a row each. `saying` puts others in their place."""
+        return jax.lax.collapse(self.descriptions, 0, 2)
+
+    def saying(self, rows: Any) -> "DescribedSampler":
+        by_class = rows.reshape(*self.descriptions.shape[:2], *rows.shape[1:])
+        return dataclasses.replace(self, descriptions=by_class)
+
     def __call__(self, key: jax.Array) -> Episode:
         keys = jax.random.split(key, self.ways + 1)
         labels = distinct_integers(keys[0], len(self.counts), self.ways)
@@ -74,6 +83,14 @@ class CaptionSampler(Stored):
 
     captions: Captions
     size: int = static()
+
+    @property
+    def said(self) -> np.ndarray:
+        """The distinct captions. `saying` puts others in their place."""
+        return self.captions.tokens
+
+    def saying(self, rows: Any) -> "CaptionSampler":
+        return dataclasses.replace(self, captions=self.captions._replace(tokens=rows))
 
     def __call__(self, key: jax.Array) -> Captioned:
         rows_key, caption_key, augment_key = jax.random.split(key, 3)

@@ -1,6 +1,7 @@
 """Learners whose support set describes each class, and holds no example of it."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from metajax import ops
 from metajax.episode import Captioned, Episode, Examples, PyTree, map_inputs, require_kind
 from metajax.errors import MetajaxError, require_at_least
 from metajax.learners.embedding import count_features, flattened
-from metajax.learners.interface import Aux, Frozen, Learner
+from metajax.learners.interface import Aux, Fixed, Frozen, Learner
 from metajax.learners.objectives import Metrics
 from metajax.models.dense import Dense
 from metajax.models.from_nnx import as_model
@@ -53,6 +54,7 @@ def on_descriptions(
     networks = [as_model(encoder) for encoder in encoders]
     given = zip(encoders, sizes or (None, None), strict=True)
     features = [count_features(*each, "Each of two encoders", "sizes") for each in given]
+    is_fixed = [not jax.tree.leaves(network.initial.weights) for network in networks]
 
     def init(key: jax.Array) -> Params:
         keys = jax.random.split(key, 3)
@@ -64,31 +66,37 @@ def on_descriptions(
     def part(params: Params, index: int) -> Params:
         return Params(params.weights[index], params.state[index])
 
-    def run(
+    def encode(
         params: Params, side: int, x: PyTree, mask: jax.Array | None, key: jax.Array | None
     ) -> tuple[jax.Array, PyTree]:
         network, (weights, state) = networks[side], part(params, side)
+        key = None if is_fixed[side] else key
 
-        def encode(weights: PyTree, x: PyTree, mask: jax.Array | None) -> tuple[PyTree, PyTree]:
+        def run(weights: PyTree, x: PyTree, mask: jax.Array | None) -> tuple[PyTree, PyTree]:
             mode: Any = "stored" if key is None else "running"
             return network.run(Params(weights, state), x, normalization=mode, key=key, mask=mask)
 
-        outputs, state = network.on_rows(encode, weights, x, mask)
-        rows = flattened(outputs, features[side], "sizes")
+        outputs, state = network.on_rows(run, weights, x, mask)
+        return flattened(outputs, features[side], "sizes"), jax.lax.stop_gradient(state)
+
+    def project(params: Params, side: int, rows: jax.Array, key: jax.Array | None) -> jax.Array:
         if key is not None and dropout and side == 0:
             is_kept = jax.random.bernoulli(jax.random.fold_in(key, 0), 1 - dropout, rows.shape)
             rows = jnp.where(is_kept, rows / (1 - dropout), 0)
-        return ops.fast_path(lambda: params.weights.maps[side](rows)), jax.lax.stop_gradient(state)
+        return ops.fast_path(lambda: params.weights.maps[side](rows))
 
-    def embedded(params: Params, episode: Any, key: jax.Array | None) -> tuple[Any, list[PyTree]]:
+    def embedded(
+        params: Params, episode: Any, key: jax.Array | None, is_ahead: bool = False
+    ) -> tuple[Any, list[PyTree]]:
         require_kind("A learner of descriptions", episode, Episode, Captioned)
         states = list(params.state[:2])
 
         def embed(side: int) -> Embed:
             def rows(x: PyTree, mask: jax.Array | None) -> jax.Array:
                 own_key = None if key is None else jax.random.fold_in(key, side)
-                outputs, states[side] = run(params, side, x, mask, own_key)
-                return outputs
+                if not (is_ahead and is_fixed[side]):
+                    x, states[side] = encode(params, side, x, mask, own_key)
+                return project(params, side, x, own_key)
 
             return rows
 
@@ -101,13 +109,14 @@ def on_descriptions(
     def of_head(function: Callable[..., Any]) -> Callable[..., Any]:
         return lambda params, *arguments: function(part(params, 3), *arguments)
 
+    def encoded(side: int, params: Params, x: PyTree) -> jax.Array:
+        return encode(params, side, x, None, None)[0]
+
     def embed(params: Params, x: PyTree) -> jax.Array:
-        return run(params, 0, x, None, None)[0]
+        return project(params, 0, encoded(0, params, x), None)
 
     def describe(params: Params, descriptions: PyTree) -> jax.Array:
-        return run(params, 1, descriptions, None, None)[0]
-
-    frozen = Frozen(embed, *map(of_head, (head.score, head.adapt, head.predict)), describe)
+        return project(params, 1, encoded(1, params, descriptions), None)
 
     def adapt(params: Params, support: Examples, key: jax.Array | None = None) -> PyTree:
         return frozen.adapt(params, map_inputs(lambda x, _: describe(params, x), support), key)
@@ -115,14 +124,20 @@ def on_descriptions(
     def predict(params: Params, adapted: PyTree, x: PyTree) -> PyTree:
         return frozen.predict(params, adapted, embed(params, x))
 
-    def loss(params: Params, episode: Any, key: jax.Array) -> tuple[jax.Array, Aux]:
-        rows, states = embedded(params, episode, key)
+    def loss(
+        params: Params, episode: Any, key: jax.Array, is_ahead: bool = False
+    ) -> tuple[jax.Array, Aux]:
+        rows, states = embedded(params, episode, key, is_ahead)
         value, aux = head.loss(part(params, 3), rows, jax.random.fold_in(key, 2))
         return value, Aux(aux.metrics, Towers(*states, None, aux.state))
 
     def score(params: Params, episode: Any, key: jax.Array | None = None) -> Metrics:
         return frozen.score(params, embedded(params, episode, None)[0], key)
 
+    first, second = (functools.partial(encoded, i) if is_fixed[i] else None for i in (0, 1))
+    fixed = Fixed(first, second, functools.partial(loss, is_ahead=True)) if any(is_fixed) else None
+    on_rows = (of_head(head.score), of_head(head.adapt), of_head(head.predict))
+    frozen = Frozen(embed, *on_rows, describe, fixed)
     functions = {"adapt": adapt, "predict": predict, "loss": loss, "score": score}
     splits_rows = networks[0].splits_rows
     return dataclasses.replace(head, init=init, frozen=frozen, splits_rows=splits_rows, **functions)

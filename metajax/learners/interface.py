@@ -18,6 +18,14 @@ class Aux(NamedTuple):
     state: PyTree
 
 
+class Fixed(NamedTuple):
+    """Encoders with no weights to train, or None for one that has, and the loss that follows."""
+
+    embed: Callable[[Params, PyTree], jax.Array] | None
+    describe: Callable[[Params, PyTree], jax.Array] | None
+    loss: Callable[..., tuple[jax.Array, Aux]]
+
+
 class Frozen(NamedTuple):
     """A learner in two parts, so that each input is embedded only once.
 
@@ -26,6 +34,7 @@ class Frozen(NamedTuple):
         score: `score(params, episode, key)`, for an episode of such rows.
         adapt: With `predict`, the learner's own function for such rows.
         describe: `describe(params, descriptions)` gives such rows for a zero-shot learner.
+        fixed: What even training need run only once for each input.
     """
 
     embed: Callable[[Params, PyTree], jax.Array]
@@ -33,6 +42,7 @@ class Frozen(NamedTuple):
     adapt: Callable[..., PyTree]
     predict: Callable[[Params, PyTree, jax.Array], PyTree]
     describe: Callable[[Params, PyTree], jax.Array] | None = None
+    fixed: Fixed | None = None
 
 
 @dataclasses.dataclass(frozen=True, init=False, eq=False)

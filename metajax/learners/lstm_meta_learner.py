@@ -1,5 +1,6 @@
 """The LSTM meta-learner (Ravi and Larochelle, 2017)."""
 
+import functools
 import math
 from typing import Any, NamedTuple, Unpack
 
@@ -88,10 +89,9 @@ def lstm_optimizer(rule: Rule) -> optax.GradientTransformationExtraArgs:
         flat = ravel_pytree(weights)[0]
         return tuple(jnp.zeros((rows, len(flat)), flat.dtype) for rows in (units, units, 2))
 
-    def update(
-        grads: PyTree, state: Any, weights: PyTree = None, *, value: jax.Array, **_: Any
-    ) -> tuple[PyTree, Any]:
-        (flat, unravel), slope = ravel_pytree(weights), ravel_pytree(grads)[0]
+    # Computing the gates again is quicker than storing them for every weight at every step.
+    @functools.partial(jax.checkpoint, prevent_cse=False)
+    def step(flat: jax.Array, slope: jax.Array, value: jax.Array, state: Any) -> PyTree:
         output, cell, gates = state
         loss, seen = lax.stop_gradient((ops.log_and_sign(value), ops.log_and_sign(slope)))
         on_loss, on_rest = jnp.split(rule.lstm.kernel, [2])
@@ -100,6 +100,13 @@ def lstm_optimizer(rule: Rule) -> optax.GradientTransformationExtraArgs:
         gates = rule.carry[:, None] * gates + rule.gates.bias[:, None]
         gates += rule.gates.kernel[:-1].T @ output + rule.gates.kernel[-1][:, None] * flat
         decay, rate = jax.nn.sigmoid(-gates[0]), jax.nn.sigmoid(gates[1])
-        return unravel(-decay * flat - rate * slope), (output, cell, gates)
+        return -decay * flat - rate * slope, (output, cell, gates)
+
+    def update(
+        grads: PyTree, state: Any, weights: PyTree = None, *, value: jax.Array, **_: Any
+    ) -> tuple[PyTree, Any]:
+        flat, unravel = ravel_pytree(weights)
+        change, state = step(flat, ravel_pytree(grads)[0], value, state)
+        return unravel(change), state
 
     return optax.GradientTransformationExtraArgs(init, update)

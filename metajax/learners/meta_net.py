@@ -169,7 +169,8 @@ def _task_weights(net: Networks, gradients: list[jax.Array]) -> list[jax.Array]:
         return ops.lstm_step(_columns(net.task_lstm, seen), carry[1], 0), None
 
     zeros = jnp.zeros((len(net.task_output.kernel), flat.shape[1]), flat.dtype)
-    (output, _), _ = lax.scan(step, (zeros, zeros), flat)
+    # Computing the gates again is quicker than storing them for every weight.
+    (output, _), _ = lax.scan(jax.checkpoint(step, prevent_cse=False), (zeros, zeros), flat)
     return unravel(_FIRST_GAIN * _columns(net.task_output, output)[0])
 
 

@@ -103,8 +103,8 @@ def advantages(trajectories: Trajectories, discount: float) -> jax.Array:
     features = jnp.concatenate([seen, seen**2, time ** jnp.arange(4)], 1) * running[:, None]
     features = ops.unit_length(features.T)
     gram = features @ features.T + _RIDGE * jnp.eye(len(features), dtype=returns.dtype)
-    surprises = (
-        returns - jax.scipy.linalg.solve(gram, features @ returns, assume_a="pos") @ features
-    )
+    # Products with a vector would pass for a recurrence, whose plan spills these out of cache.
+    slopes = jax.scipy.linalg.solve(gram, (features * returns).sum(1), assume_a="pos")
+    surprises = returns - (slopes[:, None] * features).sum(0)
     scale = jnp.sqrt(jnp.sum(surprises**2) / running.sum()) + _EPSILON
     return (surprises / scale).reshape(steps, count)

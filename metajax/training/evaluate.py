@@ -153,7 +153,7 @@ def evaluator(
         episodes = min(episodes, len(sampler))
     sampler, score_episode = as_pytree(sampler), learner.score
     embedded = None
-    if learner.frozen and pays_to_embed(sampler, episodes):
+    if learner.frozen and pays_to_embed(learner.frozen, sampler, episodes):
         embedded, score_episode = Embedder(learner.frozen, sampler), learner.frozen.score
 
     @jax.jit

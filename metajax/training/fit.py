@@ -16,6 +16,7 @@ from metajax.errors import Diverged, Interrupted, MetajaxError, require_at_least
 from metajax.learners.interface import Learner
 from metajax.models.model import Params
 from metajax.training.checkpoints import Checkpoints, latest_step
+from metajax.training.embedded import ahead_of_training
 from metajax.training.evaluate import Report, evaluator
 from metajax.training.plan import PlanChoice
 from metajax.training.signals import deferred_stop
@@ -135,7 +136,14 @@ def fit(
         )
 
     origin = time.monotonic() - progress.seconds
-    advance = Updater(learner, sampler, optimizer, params, tasks, train_key, plan)
+    advance = Updater(
+        *ahead_of_training(learner, sampler, params, steps * tasks),
+        optimizer,
+        params,
+        tasks,
+        train_key,
+        plan,
+    )
     validation = None
     if validate is not None:
         validation = evaluator(learner, params, validate, validate_episodes, validation_key, plan)
