@@ -9,7 +9,9 @@ import jax
 import numpy as np
 
 import metajax
+from metajax.data import NAVIGATION
 from metajax.models.model import Extended
+from metajax.runs.paper_workloads import Navigation
 from metajax.runs.race import Lap
 from metajax.runs.workload import Workload
 
@@ -42,7 +44,22 @@ class Problem:
 def unchecked_problem(workload: Workload) -> Problem:
     """The weights and episodes alone, for a peer whose agreement is checked elsewhere."""
     params, episodes = _drawn(workload)
-    return Problem(workload, _listed(params.weights), jax.device_get(jax.tree.leaves(episodes)))
+    batch = jax.device_get(jax.tree.leaves(episodes))
+    noises = _action_noises(workload) if isinstance(workload, Navigation) else []
+    return Problem(workload, _listed(params.weights), batch + noises)
+
+
+def _action_noises(workload: Navigation) -> list[np.ndarray]:
+    """For each batch of trajectories, the float64 draws that `maml_rl` makes for each task."""
+
+    def draw(key: jax.Array, step: int) -> jax.Array:
+        noise_key = jax.random.split(jax.random.fold_in(key, step), 3)[1]
+        return jax.random.normal(noise_key, (NAVIGATION.horizon, 20, NAVIGATION.actions))
+
+    keys = jax.random.split(jax.random.key(0), workload.tasks)
+    with jax.enable_x64():
+        steps = range(workload.inner_steps + 1)
+        return [np.asarray(jax.vmap(draw, (0, None))(keys, step)) for step in steps]
 
 
 def make_problem(workload: Workload) -> Problem:
@@ -52,7 +69,8 @@ def make_problem(workload: Workload) -> Problem:
     single = _listed(gradient(*checked, key)[0])
     with jax.enable_x64():
         double = _listed(gradient(*jax.tree.map(widened, checked), key)[0])
-    error = relative_error(single, double)
+    # Float32 draws other actions, so there its gradient cannot be compared.
+    error = None if isinstance(workload, Navigation) else relative_error(single, double)
     return dataclasses.replace(unchecked_problem(workload), gradient=double, float32_error=error)
 
 

@@ -9,9 +9,10 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from benchmarks import torch_maml, torch_memory, torch_metric
+from benchmarks import torch_arc, torch_learned, torch_maml, torch_memory, torch_metric, torch_rl
 from benchmarks.problem import CHECKED_TASKS, Problem, require_close, run_laps
 from benchmarks.torch_maml import MetaGradient, Tensors
+from metajax.runs.paper_workloads import Arc, Lstm, MetaNet, Navigation
 from metajax.runs.race import Lap
 from metajax.runs.workloads import OUTER_RATE, Maml, Memory, Metric
 
@@ -19,6 +20,14 @@ _LOOPS = {
     "autograd": torch_maml.autograd_loop,
     "higher": torch_maml.higher_loop,
     "torchopt": torch_maml.torchopt_loop,
+}
+_GRADIENTS = {
+    Arc: torch_arc.gradient,
+    Lstm: torch_learned.lstm_gradient,
+    Memory: torch_memory.gradient,
+    MetaNet: torch_learned.meta_net_gradient,
+    Metric: torch_metric.gradient,
+    Navigation: torch_rl.gradient,
 }
 _IS_GPU = torch.cuda.is_available()
 _DEVICE = "cuda" if _IS_GPU else "cpu"
@@ -67,7 +76,7 @@ def job(peer: str, problem: Problem, lap: Lap, width: int | None = None) -> None
 
 def _fastest_settings(peer: str, problem: Problem) -> _Settings:
     tasks = problem.workload.tasks
-    if isinstance(problem.workload, Memory):
+    if isinstance(problem.workload, (Memory, Arc, Navigation)):
         return _Settings(False, tasks)
     layouts = [False, True] if any(a.ndim == 4 for a in problem.weights) else [False]
     narrower = max(width for width in range(1, max(1, tasks // 4) + 1) if tasks % width == 0)
@@ -122,8 +131,8 @@ def _build(
         mapped = functools.partial(torch_maml.torch_func, width=settings.width, compiled=compiled)
         gradient: MetaGradient = _LOOPS.get(peer, mapped)(workload, weights)
     else:
-        family = torch_metric if isinstance(workload, Metric) else torch_memory
-        gradient = family.gradient(workload, weights, compiled)
+        make = next(make for kind, make in _GRADIENTS.items() if isinstance(workload, kind))
+        gradient = make(workload, weights, compiled)
     return weights, lambda: gradient(batch)
 
 

@@ -123,9 +123,15 @@ def test_upstreams_aerial_images_are_labelled_by_number(tmp_path):
 @pytest.mark.slow
 def test_from_captions_to_names_and_choices(command, tmp_path):
     listing(tmp_path / "mine", captioned(tmp_path / "mine"))
-    changes = "data.name=captions data.image_size=4 data.augment={} model={name:~mlp,~depth:~0} describer.width=4 test.also=[] train.validate_episodes=2"
-    options = [word for each in changes.split() for word in ("--set", each.replace("~", " "))]
-    command("train", "contrastive-ucm", "--data", "mine", "--steps", 150, "--out", "run", *options)
+    Path("tiny.yaml").write_text(
+        "data: {name: captions, image_size: 4}\n"
+        "task: {train_captions: 16}\n"
+        "model: {name: mlp, depth: 0}\n"
+        "describer: {name: words, width: 4}\n"
+        "learner: {name: contrastive}\n"
+        "train: {steps: 150, tasks: 1, learning_rate: 0.004}\n"
+    )
+    command("train", "tiny.yaml", "--data", "mine", "--out", "run")
     assert json.loads(Path("run/result.json").read_text())["value"] == 1
 
     names = ["--name", "Red", "--name", "blue"]

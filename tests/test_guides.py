@@ -95,6 +95,26 @@ def test_tables(follow, command):
     assert json.loads(topic)["label"] == "8"
 
 
+def test_zero_shot(follow, capsys):
+    stand_ins.photos(Path("album"), {"harbour": COLOURS["blue"], "forest": COLOURS["green"]}, 4)
+    rows = [
+        {"image": str(p.relative_to("album")), "captions": [p.parent.name]}
+        for p in Path("album").glob("*/*")
+    ]
+    Path("album/captions.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    Path("new.jpg").write_bytes(stand_ins.encoded(stand_ins.photo(COLOURS["blue"]), "JPEG"))
+    attributes = np.random.default_rng(0).random((20, 3))
+    np.savez(
+        "animals.npz", x=np.repeat(attributes, 4, 0), y=np.arange(80) // 4, attributes=attributes
+    )
+    _, named, captioned, saved, _ = follow(
+        "zero-shot.md", "--steps", "2", "--set", "data.image_size=28"
+    )
+    assert named.startswith(("harbour\t", "forest\t")) and captioned.startswith(("boats", "trees"))
+    assert "2 classes: forest, harbour" in saved
+    assert capsys.readouterr().out.strip() in ("zebra", "whale")
+
+
 def test_classifiers(follow, capsys):
     flowers()
     follow("classifiers.md")

@@ -6,6 +6,7 @@ import pytest
 
 from benchmarks import problem, textbook_jax
 from metajax import MetajaxError
+from metajax.runs.paper_workloads import Arc, Lstm, MetaNet, Navigation
 from metajax.runs.workloads import Maml, Mann, Metric, Ntm
 
 pytestmark = pytest.mark.slow
@@ -47,6 +48,10 @@ def test_pytorch_peers_agree(peer):
         Metric("matching", 16, 1, 4, 3, 2, 2, tasks=2),
         Mann(6, 9, 4, 2, 3, 3, 3, tasks=2),
         Ntm(6, 9, 4, 2, 3, tasks=2),
+        Arc(8, 1, 5, 3, 1, 1, tasks=2),
+        Lstm(16, 1, 4, 3, 1, 2, 2, tasks=2),
+        MetaNet(16, 1, 4, 3, 2, 2, tasks=2),
+        Navigation(6, 2, tasks=3),
     ],
 )
 def test_pytorch_agrees_on_the_other_learners(workload):

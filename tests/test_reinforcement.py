@@ -118,7 +118,7 @@ def test_the_meta_gradient_matches_differences_on_one_batch_of_trajectories(floa
     (_, second), grads = at(0.05)
     assert_identical(second.metrics, first.metrics)
     slope = (at(0.05 + 1e-6)[0][0] - at(0.05 - 1e-6)[0][0]) / 2e-6
-    assert flat(grads) @ flat(direction) == pytest.approx(slope, rel=1e-5)
+    assert flat(grads) @ flat(direction) == pytest.approx(float(slope), rel=1e-5)
 
 
 def test_a_policy_with_the_wrong_outputs_is_refused():

@@ -25,7 +25,7 @@ _MOST_FIXED_QUERIES = 10_000
 class DescribedSampler(Stored):
     """Draws zero-shot episodes. `described_sampler` makes one."""
 
-    descriptions: jax.Array
+    descriptions: jax.Array = dataclasses.field(kw_only=True)
     ways: int = static()
     queries: int = static()
 
@@ -62,7 +62,8 @@ def described_sampler(
             f"{len(classes)} classes cannot have descriptions of shape {np.shape(descriptions)}. "
             "Pass an array of (classes, descriptions of each, ...)."
         )
-    return DescribedSampler(*stored(classes), augment, jnp.asarray(descriptions), ways, queries)
+    said = jnp.asarray(descriptions)
+    return DescribedSampler(*stored(classes), augment, ways, queries, descriptions=said)
 
 
 def _episode(descriptions: jax.Array, x: jax.Array) -> Episode:
@@ -81,7 +82,7 @@ class Captions(NamedTuple):
 class CaptionSampler(Stored):
     """Draws `Captioned` batches. `caption_sampler` makes one."""
 
-    captions: Captions
+    captions: Captions = dataclasses.field(kw_only=True)
     size: int = static()
 
     @property
@@ -123,7 +124,8 @@ def caption_sampler(
     owned = np.where((captions == PADDING).all(2), -1, rows.reshape(captions.shape[:2]))
     owned = -np.sort(-owned, axis=1).astype(np.int32)
     whole = Classes(x, np.array([len(x)], np.int32), ("",))
-    return CaptionSampler(*stored(whole), augment, jax.device_put(Captions(tokens, owned)), size)
+    said = jax.device_put(Captions(tokens, owned))
+    return CaptionSampler(*stored(whole), augment, size, captions=said)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

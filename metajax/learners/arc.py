@@ -82,8 +82,10 @@ def arc(
     def init(key: jax.Array) -> Params:
         keys, context = jax.random.split(key, 6), None
         if context_units:
-            sweeps = (Dense.draw(k, units + context_units, 4 * context_units) for k in keys[:2])
-            context = Context(*sweeps, Dense.draw(keys[2], 2 * context_units, 1).kernel[:, 0])
+            ahead, back = (
+                Dense.draw(k, units + context_units, 4 * context_units) for k in keys[:2]
+            )
+            context = Context(ahead, back, Dense.draw(keys[2], 2 * context_units, 1).kernel[:, 0])
         window = Dense(0.1 * Dense.draw(keys[3], units, 3).kernel, jnp.zeros(3, jnp.float32))
         gates, verdict = Dense.draw(keys[4], seen + units, 4 * units), Dense.draw(keys[5], units, 1)
         return Params(Comparator(gates, window, verdict, context))

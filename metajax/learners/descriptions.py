@@ -129,7 +129,7 @@ def on_descriptions(
     ) -> tuple[jax.Array, Aux]:
         rows, states = embedded(params, episode, key, is_ahead)
         value, aux = head.loss(part(params, 3), rows, jax.random.fold_in(key, 2))
-        return value, Aux(aux.metrics, Towers(*states, None, aux.state))
+        return value, Aux(aux.metrics, Towers(states[0], states[1], None, aux.state))
 
     def score(params: Params, episode: Any, key: jax.Array | None = None) -> Metrics:
         return frozen.score(params, embedded(params, episode, None)[0], key)
@@ -138,6 +138,6 @@ def on_descriptions(
     fixed = Fixed(first, second, functools.partial(loss, is_ahead=True)) if any(is_fixed) else None
     on_rows = (of_head(head.score), of_head(head.adapt), of_head(head.predict))
     frozen = Frozen(embed, *on_rows, describe, fixed)
-    functions = {"adapt": adapt, "predict": predict, "loss": loss, "score": score}
+    functions: dict[str, Any] = {"adapt": adapt, "predict": predict, "loss": loss, "score": score}
     splits_rows = networks[0].splits_rows
     return dataclasses.replace(head, init=init, frozen=frozen, splits_rows=splits_rows, **functions)

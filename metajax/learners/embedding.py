@@ -37,7 +37,7 @@ def on_embeddings(
     def of_head(function: Callable[..., Any]) -> Callable[..., Any]:
         return lambda params, *arguments: function(separate(params)[1], *arguments)
 
-    frozen = Frozen(embed, *map(of_head, (head.score, head.adapt, head.predict)))
+    frozen = Frozen(embed, of_head(head.score), of_head(head.adapt), of_head(head.predict))
 
     def adapt(params: Params, support: Examples, key: jax.Array | None = None) -> PyTree:
         return frozen.adapt(params, embedded(params, support), key)

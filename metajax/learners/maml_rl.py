@@ -115,9 +115,10 @@ def maml_rl(
             return Experience(gathered, advantages(gathered, discount))
 
         def step(carry: PyTree, key: jax.Array) -> tuple[PyTree, Experience]:
-            seen = gather(carry[0], key)
+            weights, moments = carry
+            seen = gather(weights, key)
             loss = functools.partial(inner_loss, params.state, seen=seen)
-            return take_step(optimizer, loss, *carry, jax.grad(loss)(carry[0])), seen
+            return take_step(optimizer, loss, weights, moments, jax.grad(loss)(weights)), seen
 
         start = (params.weights, optimizer.init(params.weights))
         keys = jax.vmap(jax.random.fold_in, (None, 0))(key, jnp.arange(steps + 1))

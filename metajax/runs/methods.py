@@ -96,7 +96,7 @@ def _maml_rl(
     epochs: PositiveInt = 1,
     clip: PositiveFloat = 0.3,
 ) -> Learner:
-    rates = np.atleast_1d(np.float32(inner_learning_rate))
+    rates = np.array(inner_learning_rate, np.float32, ndmin=1)
     inner = optax.sgd(lambda step: jnp.take(rates, step, mode="clip"))
     return maml_rl(
         policy,

@@ -19,8 +19,16 @@ from metajax.learners.matching import matching_net
 from metajax.learners.ntm import ntm
 from metajax.learners.protonet import protonet
 from metajax.models.model import Model
+from metajax.runs.paper_workloads import (
+    Arc,
+    Contrastive,
+    Lstm,
+    MetaNet,
+    MissingWord,
+    Navigation,
+    ZeroShot,
+)
 from metajax.runs.race import Lap
-from metajax.runs.unmatched_workloads import UNMATCHED
 from metajax.runs.workload import Workload, noise_episodes
 from metajax.training.devices import use_all_cores
 from metajax.training.fit import fit
@@ -151,6 +159,7 @@ class Ntm(Memory):
         return data.Copies(self.length)
 
 
+# These have a PyTorch peer in the benchmarks.
 MATCHED: dict[str, Workload] = {
     "sinusoid": Maml(None, 1, 40, False, 1, 10, 10, 1, tasks=25),
     "omniglot-5w1s": Maml(28, 1, 64, False, 5, 1, 1, 1, tasks=32),
@@ -163,8 +172,16 @@ MATCHED: dict[str, Workload] = {
     "matching-omniglot": Metric("matching", 28, 1, 64, 20, 1, 5, tasks=4),
     "mann-omniglot": Mann(200, 128, 40, 4, 20, 5, 10, tasks=16),
     "ntm-copy": Ntm(100, 128, 20, 1, 20, tasks=32),
+    "arc-omniglot": Arc(32, 1, 512, 32, 1, 1, tasks=2),
+    "lstm-omniglot": Lstm(28, 1, 32, 5, 1, 15, 12, tasks=2),
+    "metanet-omniglot": MetaNet(28, 1, 64, 5, 1, 5, tasks=2),
+    "maml-navigation": Navigation(100, 1, tasks=20),
 }
-WORKLOADS = MATCHED | UNMATCHED
+WORKLOADS = MATCHED | {
+    "matching-ptb": MissingWord(64, 32, 5, 1, 4, tasks=20),
+    "zeroshot-cub": ZeroShot(1024, 50, 10, tasks=1),
+    "contrastive-ucm": Contrastive(48, 3, 64, 24, 64, tasks=1),
+}
 
 
 def find_workload(name: str, shape: Mapping[str, Any] | None = None) -> Workload:

@@ -1,4 +1,4 @@
-"""The workloads that have no PyTorch peer. Each is at its paper's sizes, where that has any."""
+"""Workloads for further learners, each at its paper's sizes where that has any."""
 
 import dataclasses
 
@@ -23,7 +23,7 @@ _WORDS, _FEATURES, _ATTRIBUTES = 10_000, 1024, 312
 
 
 @dataclasses.dataclass(frozen=True)
-class _Episodic(Workload):
+class Episodic(Workload):
     image_size: int
     channels: int
     width: int
@@ -40,7 +40,7 @@ class _Episodic(Workload):
         return models.Conv4(*sizes, rngs=nnx.Rngs(0))
 
 
-class Arc(_Episodic):
+class Arc(Episodic):
     """An LSTM of `width` units on pixels, with two pairs for each query."""
 
     def learner(self) -> Learner:
@@ -52,17 +52,18 @@ class Arc(_Episodic):
 
 
 @dataclasses.dataclass(frozen=True)
-class Lstm(_Episodic):
-    """The LSTM meta-learner, on a pooled Conv-4."""
+class Lstm(Episodic):
+    """The LSTM meta-learner, on a pooled Conv-4. It is transductive, like the MAML workloads."""
 
     inner_steps: int
     gradient: Gradient = "exact"
 
     def learner(self) -> Learner:
-        return lstm_meta_learner(self.conv4(self.ways), 0.01, self.inner_steps, None, self.gradient)
+        model, steps = self.conv4(self.ways), self.inner_steps
+        return lstm_meta_learner(model, 0.01, steps, None, self.gradient, transductive=True)
 
 
-class MetaNet(_Episodic):
+class MetaNet(Episodic):
     """A Meta Network, on a pooled Conv-4."""
 
     def learner(self) -> Learner:
@@ -141,14 +142,3 @@ class Contrastive(Workload):
     def sampler(self) -> Sampler:
         x = noise(4 * self.ways, self.image_size, self.image_size, self.channels)
         return data.caption_sampler(x, noise(len(x), 5, self.length, below=_WORDS), self.ways)
-
-
-UNMATCHED: dict[str, Workload] = {
-    "arc-omniglot": Arc(32, 1, 512, 32, 1, 1, tasks=2),
-    "lstm-omniglot": Lstm(28, 1, 32, 5, 1, 15, 12, tasks=2),
-    "metanet-omniglot": MetaNet(28, 1, 64, 5, 1, 5, tasks=2),
-    "maml-navigation": Navigation(100, 1, tasks=20),
-    "matching-ptb": MissingWord(64, 32, 5, 1, 4, tasks=20),
-    "zeroshot-cub": ZeroShot(1024, 50, 10, tasks=1),
-    "contrastive-ucm": Contrastive(48, 3, 64, 24, 64, tasks=1),
-}
