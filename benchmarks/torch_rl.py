@@ -28,8 +28,8 @@ def _move(
     return action, -offset.norm(dim=2) * running, torch.where(still[..., None], moved, at), still
 
 
-def _advantages(seen: torch.Tensor, rewards: torch.Tensor, running: torch.Tensor) -> torch.Tensor:
-    """Each is (tasks, steps, trajectories, ...). The result is flat, and sums to a task's mean."""
+def _advantages(seen: torch.Tensor, rewards: torch.Tensor, running: torch.Tensor) -> Tensors:
+    """From (tasks, steps, trajectories, ...), the inner and the outer objective's flat weights."""
     steps = torch.arange(rewards.shape[1]).to(rewards)
     returns = ((_DISCOUNT ** (steps - steps[:, None])).triu() @ rewards).flatten(1)[..., None]
     powers = (2 * steps / steps[-1] - 1)[:, None, None] ** torch.arange(4).to(rewards)
@@ -39,7 +39,8 @@ def _advantages(seen: torch.Tensor, rewards: torch.Tensor, running: torch.Tensor
     gram = features.mT @ features + 1e-5 * torch.eye(features.shape[2]).to(rewards)
     surprises = (returns - features @ torch.linalg.solve(gram, features.mT @ returns))[..., 0]
     count = running.sum((1, 2))[:, None]
-    return surprises / ((surprises.square().sum(1, keepdim=True) / count).sqrt() + 1e-8) / count
+    scale = (surprises.square().sum(1, keepdim=True) / count).sqrt() + 1e-8
+    return surprises / scale / count, surprises / rewards.shape[2]
 
 
 def _gain(
@@ -65,18 +66,18 @@ def gradient(workload: Navigation, weights: Tensors, compiled: bool) -> MetaGrad
             records.append((at, action, reward, running))
             at, running = moved, still
         seen, actions, rewards, ran = (torch.stack(each, 1) for each in zip(*records, strict=True))
-        return seen.flatten(1, 2), actions.flatten(1, 2), judge(seen, rewards, ran)
+        return seen.flatten(1, 2), actions.flatten(1, 2), *judge(seen, rewards, ran)
 
     def meta_gradient(batch: Tensors) -> Tensors:
         goals, first, *later = batch
         fast, total = [w.expand(len(goals), *w.shape) for w in weights], 0
-        experience = gather(fast, goals, first)
+        *taken, inner, _ = gather(fast, goals, first)
         for noises in later:
             is_exact = workload.gradient == "exact"
-            slopes = torch.autograd.grad(_gain(fast, *experience), fast, create_graph=is_exact)
+            slopes = torch.autograd.grad(_gain(fast, *taken, inner), fast, create_graph=is_exact)
             fast = [w.add(slope, alpha=_RATE) for w, slope in zip(fast, slopes, strict=True)]
-            experience = gather(fast, goals, noises)
-            total = total + outer(fast, *experience)
+            *taken, inner, gains = gather(fast, goals, noises)
+            total = total + outer(fast, *taken, gains)
         return torch.autograd.grad(-total / (len(goals) * len(later)), weights)
 
     return meta_gradient

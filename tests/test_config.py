@@ -13,8 +13,13 @@ from metajax.runs.config import (
     shipped_configs,
     task_changes,
 )
-from metajax.runs.recipe import build_optimizer
-from metajax.runs.schema import Train
+from metajax.runs.recipe import build_augmentation, build_optimizer
+from metajax.runs.schema import Augment, Train
+
+
+def test_inputs_count_as_fixed_unless_an_augmentation_is_asked_for():
+    assert build_augmentation(Augment()) is None
+    assert callable(build_augmentation(Augment(flip=True)))
 
 
 @pytest.mark.parametrize("name", shipped_configs())

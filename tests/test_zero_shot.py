@@ -43,6 +43,13 @@ def test_prompts_are_averaged_as_directions():
     np.testing.assert_allclose(scores * 0.07, [1, -math.sqrt(0.5)], rtol=1e-5)
 
 
+def test_without_dimensions_descriptions_stay_as_the_describer_gives_them():
+    learner = metajax.contrastive(identity(), identity(), None, sizes=(3, 2))
+    params, said = learner.init(KEY), jnp.array([[3.0, 4]])
+    np.testing.assert_array_equal(learner.frozen.describe(params, said), said)
+    assert learner.frozen.embed(params, jnp.ones((1, 3))).shape == (1, 2)
+
+
 def test_the_contrastive_loss_by_hand():
     scores = jnp.log(jnp.array([[3.0, 1], [2, 2]]))
     expected = -np.log([3 / 4, 2 / 4, 3 / 5, 2 / 3]).mean()

@@ -23,7 +23,7 @@ _FIRST_SCALE, _LARGEST_SCALE = 1 / 0.07, 100.0
 def contrastive(
     encoder: Model | nnx.Module,
     describer: Model | nnx.Module,
-    dimensions: int = 128,
+    dimensions: int | None = 128,
     dropout: float = 0.0,
     *,
     sizes: Sequence[int] | None = None,
@@ -36,7 +36,8 @@ def contrastive(
     Args:
         encoder: Embeds the images, or other inputs.
         describer: Embeds the texts. A linear map follows each of the two.
-        dimensions: The size of the space that those map into.
+        dimensions: The size of the space that those map into. With None, the describer has no
+            map, and inputs are mapped into its space.
         dropout: The share of the images' features to drop in training.
         sizes: The size of each encoder's output, for encoders of your own.
     """

@@ -27,14 +27,14 @@ class Towers(NamedTuple):
 
     encoder: PyTree
     describer: PyTree
-    maps: tuple[Dense, Dense] | None
+    maps: tuple[Dense, Dense | None] | None
     head: PyTree
 
 
 def on_descriptions(
     encoders: tuple[Model | nnx.Module, Model | nnx.Module],
     head: Learner,
-    dimensions: int,
+    dimensions: int | None,
     dropout: float = 0.0,
     sizes: Sequence[int] | None = None,
 ) -> Learner:
@@ -44,23 +44,24 @@ def on_descriptions(
 
     Args:
         encoders: That of the inputs, and that of the descriptions.
-        dimensions: The size of the shared space.
+        dimensions: The size of the shared space. None makes it the describer's own.
         dropout: The share of the inputs' features to drop in training.
         sizes: The size of each encoder's output, if they do not declare it.
     """
-    require_at_least(1, dimensions=dimensions)
     if not 0 <= dropout < 1:
         raise MetajaxError(f"dropout is a share from 0 up to 1, not {dropout}.")
     networks = [as_model(encoder) for encoder in encoders]
     given = zip(encoders, sizes or (None, None), strict=True)
     features = [count_features(*each, "Each of two encoders", "sizes") for each in given]
+    size = features[1] if dimensions is None else dimensions
+    require_at_least(1, dimensions=size)
     is_fixed = [not jax.tree.leaves(network.initial.weights) for network in networks]
 
     def init(key: jax.Array) -> Params:
         keys = jax.random.split(key, 3)
-        first, second = (Dense.draw(keys[side], features[side], dimensions) for side in (0, 1))
+        first, second = (Dense.draw(keys[side], features[side], size) for side in (0, 1))
         parts = [network.initial for network in networks]
-        parts += [Params((first, second)), head.init(keys[2])]
+        parts += [Params((first, second if dimensions else None)), head.init(keys[2])]
         return Params(*(Towers(*each) for each in zip(*parts, strict=True)))
 
     def part(params: Params, index: int) -> Params:
@@ -83,7 +84,8 @@ def on_descriptions(
         if key is not None and dropout and side == 0:
             is_kept = jax.random.bernoulli(jax.random.fold_in(key, 0), 1 - dropout, rows.shape)
             rows = jnp.where(is_kept, rows / (1 - dropout), 0)
-        return ops.fast_path(lambda: params.weights.maps[side](rows))
+        linear = params.weights.maps[side]
+        return rows if linear is None else ops.fast_path(lambda: linear(rows))
 
     def embedded(
         params: Params, episode: Any, key: jax.Array | None, is_ahead: bool = False

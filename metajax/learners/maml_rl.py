@@ -24,6 +24,7 @@ from metajax.models.model import Model, Params, extend, separate
 Objective = Literal["lvc", "dice"]
 
 _OBJECTIVES = {"lvc": ops.lvc_objective, "dice": ops.dice_objective}
+_EPSILON = 1e-8
 
 
 class Experience(NamedTuple):
@@ -32,8 +33,10 @@ class Experience(NamedTuple):
     trajectories: Trajectories
     advantages: jax.Array
 
-    def mean(self, terms: jax.Array) -> jax.Array:
-        return terms.sum() / self.trajectories.running.sum()
+    def standardised(self) -> jax.Array:
+        """The advantages at unit scale, over the number of actions, so that a sum is a mean."""
+        count = self.trajectories.running.sum()
+        return self.advantages / (jnp.sqrt(jnp.sum(self.advantages**2) / count) + _EPSILON) / count
 
 
 class Behaviour(NamedTuple):
@@ -104,7 +107,7 @@ def maml_rl(
         return seen.trajectories.log_ratios(functools.partial(act, state, weights))
 
     def inner_loss(state: PyTree, weights: PyTree, seen: Experience) -> jax.Array:
-        return -seen.mean(_OBJECTIVES[objective](log_ratios(state, weights, seen), seen.advantages))
+        return -_OBJECTIVES[objective](log_ratios(state, weights, seen), seen.standardised()).sum()
 
     def explore(params: Params, task: PyTree, key: jax.Array, steps: int) -> tuple[PyTree, PyTree]:
         """The weights after `steps` steps, and the experience before each and after the last."""
@@ -150,7 +153,8 @@ def maml_rl(
         def surrogate(weights: PyTree, step: jax.Array) -> jax.Array:
             seen = at(step)
             ratios = log_ratios(params.state, weights, seen)
-            return seen.mean(ops.clipped_surrogate(ratios, seen.advantages, clip))
+            # In the rewards' own units, each step and task counts by what can be gained in it.
+            return ops.clipped_surrogate(ratios, seen.advantages, clip).sum() / trajectories
 
         gains = inner_loop(
             lambda weights, step: inner_loss(params.state, weights, at(step)),

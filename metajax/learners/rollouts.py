@@ -12,7 +12,7 @@ from metajax.environment import Environment
 from metajax.episode import PyTree
 from metajax.errors import MetajaxError
 
-_RIDGE, _EPSILON = 1e-5, 1e-8
+_RIDGE = 1e-5
 
 
 class Gaussian(NamedTuple):
@@ -92,7 +92,7 @@ def roll_out(
 
 
 def advantages(trajectories: Trajectories, discount: float) -> jax.Array:
-    """The rewards to go, less a baseline fitted to them, at unit scale; zero after the end.
+    """The rewards to go, less a baseline fitted to them; zero after the end.
 
     The baseline is linear in the observation, its square and a cubic in time (Duan et al., 2016).
     """
@@ -105,6 +105,4 @@ def advantages(trajectories: Trajectories, discount: float) -> jax.Array:
     gram = features @ features.T + _RIDGE * jnp.eye(len(features), dtype=returns.dtype)
     # Products with a vector would pass for a recurrence, whose plan spills these out of cache.
     slopes = jax.scipy.linalg.solve(gram, (features * returns).sum(1), assume_a="pos")
-    surprises = returns - (slopes[:, None] * features).sum(0)
-    scale = jnp.sqrt(jnp.sum(surprises**2) / running.sum()) + _EPSILON
-    return (surprises / scale).reshape(steps, count)
+    return (returns - (slopes[:, None] * features).sum(0)).reshape(steps, count)

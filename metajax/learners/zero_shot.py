@@ -17,7 +17,7 @@ from metajax.models.model import Model, Params
 def zero_shot(
     encoder: Model | nnx.Module,
     describer: Model | nnx.Module,
-    dimensions: int = 1024,
+    dimensions: int | None = 1024,
     dropout: float = 0.0,
     *,
     sizes: Sequence[int] | None = None,
@@ -30,7 +30,8 @@ def zero_shot(
     Args:
         encoder: Embeds the inputs. `models.MLP(size, (), None)` leaves features as they are.
         describer: Embeds the descriptions. A linear map follows each of the two.
-        dimensions: The size of the space that those map into.
+        dimensions: The size of the space that those map into. With None, the describer has no
+            map, and inputs are mapped into its space.
         dropout: The share of the inputs' features to drop in training.
         sizes: The size of each encoder's output, for encoders of your own.
     """

@@ -74,7 +74,8 @@ def _model(
             raise MetajaxError(
                 f"Words have no head. Use a metric learner, and no {section}.features."
             )
-        return models.Words(FIRST_WORD + len(words), network.width, network.window, rngs=rngs)
+        options = (network.width, network.window, network.word_dropout)
+        return models.Words(FIRST_WORD + len(words), *options, rngs=rngs)
     if network.name == "mlp":
         return models.MLP(math.prod(shape), widths, outputs, rngs=rngs)
     if len(shape) != 3:

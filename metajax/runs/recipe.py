@@ -7,7 +7,7 @@ from metajax.data import augment
 from metajax.runs.schema import Augment, Train
 
 
-def build_augmentation(settings: Augment) -> augment.Augmentation:
+def build_augmentation(settings: Augment) -> augment.Augmentation | None:
     warp = (settings.shift, settings.rotate, settings.stretch)
     steps = [
         (settings.mirror_class, augment.mirror_class),
@@ -15,7 +15,9 @@ def build_augmentation(settings: Augment) -> augment.Augmentation:
         (settings.turn, augment.turn),
         (any(warp), augment.affine(*warp)),
     ]
-    return augment.compose(*(step for is_wanted, step in steps if is_wanted))
+    wanted = [step for is_wanted, step in steps if is_wanted]
+    # Without one, inputs are known to be fixed, and a frozen encoder runs only once for each.
+    return augment.compose(*wanted) if wanted else None
 
 
 def build_optimizer(train: Train) -> optax.GradientTransformation:

@@ -93,6 +93,7 @@ class Network(Section):
     pool: bool = True
     average: bool = False
     window: Annotated[int, Field(ge=0, le=100)] = 0
+    word_dropout: Annotated[float, Field(ge=0, lt=1)] = 0.1
     centred_head: bool = False
     depth: Annotated[int, Field(ge=0, le=100)] = 2
     pretrained: str | None = None
