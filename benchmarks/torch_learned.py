@@ -39,9 +39,10 @@ def lstm_gradient(workload: Lstm, weights: Tensors, compiled: bool) -> MetaGradi
         shared = functional.linear(_encoded(value, 10), kernel[:, :2], with_forget_bias(bias))
         seen = torch.cat([_encoded(slope, 10), output], 1)
         output, cell = lstm_step(functional.linear(seen, kernel[:, 2:], shared), cell)
-        gates = carry * gates + functional.linear(output, to_gates[:, :-1], gates_bias)
-        gates = torch.addcmul(gates, flat[:, None], to_gates[:, -1])
-        forget, enter = gates.sigmoid().unbind(1)
+        # Gates lie along the first axis: along the last, torch.compile gets their gradient wrong.
+        entered = torch.addmm(gates_bias[:, None], to_gates[:, :-1], output.T)
+        gates = torch.addcmul(carry[:, None] * gates + entered, to_gates[:, -1:], flat)
+        forget, enter = gates.sigmoid()
         return forget * flat - enter * slope, (output, cell, gates)
 
     # torch.compile cannot differentiate twice, so the support set's loss stays eager.
@@ -49,7 +50,10 @@ def lstm_gradient(workload: Lstm, weights: Tensors, compiled: bool) -> MetaGradi
 
     def task_gradient(task: Tensors) -> Tensors:
         flat, units = _joined(initial), len(kernel) // 4
-        state = tuple(flat.new_zeros(len(flat), size) for size in (units, units, 2))
+        state = (
+            *(flat.new_zeros(len(flat), units) for _ in range(2)),
+            flat.new_zeros(2, len(flat)),
+        )
         for _ in range(workload.inner_steps):
             value = loss(flat, *task[:2])
             (slope,) = torch.autograd.grad(value, flat, create_graph=workload.gradient == "exact")
