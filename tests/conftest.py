@@ -15,10 +15,8 @@ jax.config.update("jax_num_cpu_devices", 4)
 # The tests' programs are small and run once, so optimising them would only slow the suite.
 jax.config.update("jax_disable_most_optimizations", True)
 if jax.__version_info__ < (0, 11):
-    # This code generator compiles four times as fast. Child processes keep the users' one.
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false", prepend=" ")
-        jax.devices()
+    # This code generator compiles four times as fast, here and in child processes.
+    os.environ["XLA_FLAGS"] = "--xla_cpu_use_fusion_emitters=false"
 
 hypothesis.settings.register_profile(
     "quick", max_examples=12, deadline=None, derandomize=True, database=None

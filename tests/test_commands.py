@@ -206,7 +206,9 @@ def test_a_diverging_run_says_so_and_keeps_a_checkpoint(command):
 
 
 @pytest.mark.slow
-def test_the_default_command_beats_the_papers_sinusoid_error(tmp_path):
+def test_the_default_command_beats_the_papers_sinusoid_error(tmp_path, monkeypatch):
+    # This one run has the code generator that users get.
+    monkeypatch.delenv("XLA_FLAGS", raising=False)
     assert python("-m", "metajax.train", cwd=tmp_path).returncode == 0
     result = json.loads((tmp_path / "runs/maml-sinusoid/result.json").read_text())
     assert result["shots"] == 5 and result["value"] + result["ci95"] < 0.35

@@ -143,3 +143,9 @@ def test_from_captions_to_names_and_choices(command, tmp_path):
     assert Classifier.load("colours").predict(["mine/red/1.png"])[0].label == "Red"
     refused = command("adapt", "run", *names, "--name", "mauve", "--out", "other", exit_code=1)
     assert "No word of 'mauve'" in refused
+
+
+def test_a_broken_line_of_captions_is_quoted(tmp_path):
+    listing(tmp_path, captioned(tmp_path), separator="\n// checked\n")
+    with pytest.raises(MetajaxError, match="not JSON near '// checked'"):
+        data.load("captions", tmp_path, 8)

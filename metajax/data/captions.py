@@ -151,6 +151,12 @@ def _listed(index: Path, contents: bytes) -> list[tuple[str, list[str], str]]:
             f"Entry {int(row) + 1} of {index} has no usable {(*fields, 'image')[0]}. Write each as "
             '{"image": "a.jpg", "captions": ["...", "..."], "label": "..."}; label is optional.'
         ) from error
+    except json.JSONDecodeError as error:
+        near = error.doc[max(0, error.pos - 40) : error.pos + 20]
+        raise MetajaxError(
+            f"{index} is not JSON near {near!r} ({error.msg}). Correct it; a .jsonl file has one "
+            "object on each line, and nothing else."
+        ) from error
     except (ValueError, KeyError, TypeError) as error:
         raise MetajaxError(f"{index} is not a list of captions ({error}). Correct it.") from error
     if len({bool(row.label) for row in checked}) != 1:
