@@ -16,7 +16,7 @@ jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_disable_most_optimizations", True)
 if jax.__version_info__ < (0, 11):
     # This code generator compiles four times as fast, here and in child processes.
-    os.environ["XLA_FLAGS"] = "--xla_cpu_use_fusion_emitters=false"
+    os.environ["XLA_FLAGS"] = f"--xla_cpu_use_fusion_emitters=false {os.getenv('XLA_FLAGS', '')}"
 
 hypothesis.settings.register_profile(
     "quick", max_examples=12, deadline=None, derandomize=True, database=None

@@ -44,8 +44,8 @@ def test_pytorch_peers_agree(peer):
     "workload",
     [
         Maml(16, 1, 2, True, 3, 2, 2, 1, "resnet12", "first-order", tasks=2),
-        Metric("protonet", 16, 1, 4, 3, 2, 2, tasks=2),
-        Metric("matching", 16, 1, 4, 3, 2, 2, tasks=2),
+        Metric(16, 1, 4, 3, 2, 2, "protonet", tasks=2),
+        Metric(16, 1, 4, 3, 2, 2, "matching", tasks=2),
         Mann(6, 9, 4, 2, 3, 3, 3, tasks=2),
         Ntm(6, 9, 4, 2, 3, tasks=2),
         Arc(8, 1, 5, 3, 1, 1, tasks=2),

@@ -17,27 +17,9 @@ from metajax.learners.maml_rl import maml_rl
 from metajax.learners.matching import matching_net
 from metajax.learners.meta_net import meta_net
 from metajax.learners.zero_shot import zero_shot
-from metajax.runs.workload import Workload, noise, noise_episodes
+from metajax.runs.workload import Episodic, Workload, noise, noise_episodes
 
 _WORDS, _FEATURES, _ATTRIBUTES = 10_000, 1024, 312
-
-
-@dataclasses.dataclass(frozen=True)
-class Episodic(Workload):
-    image_size: int
-    channels: int
-    width: int
-    ways: int
-    shots: int
-    queries: int
-
-    def sampler(self) -> Sampler:
-        shape = (self.image_size, self.image_size, self.channels)
-        return noise_episodes(shape, self.ways, self.shots, self.queries)
-
-    def conv4(self, outputs: int | None) -> nnx.Module:
-        sizes = (self.channels, self.width, outputs, True, self.image_size)
-        return models.Conv4(*sizes, rngs=nnx.Rngs(0))
 
 
 class Arc(Episodic):

@@ -4,8 +4,9 @@ import dataclasses
 from typing import Any
 
 import numpy as np
+from flax import nnx
 
-from metajax import data
+from metajax import data, models
 from metajax.episode import Sampler
 from metajax.errors import require_at_least
 from metajax.learners.interface import Learner
@@ -32,6 +33,26 @@ class Workload:
             return {"exact": self}
         change: dict[str, Any] = {"gradient": "first-order"}
         return {"exact": self, "first-order": dataclasses.replace(self, **change)}
+
+
+@dataclasses.dataclass(frozen=True)
+class Episodic(Workload):
+    """Episodes of random images."""
+
+    image_size: int
+    channels: int
+    width: int
+    ways: int
+    shots: int
+    queries: int
+
+    def sampler(self) -> Sampler:
+        shape = (self.image_size, self.image_size, self.channels)
+        return noise_episodes(shape, self.ways, self.shots, self.queries)
+
+    def conv4(self, outputs: int | None) -> nnx.Module:
+        sizes = (self.channels, self.width, outputs, True, self.image_size)
+        return models.Conv4(*sizes, rngs=nnx.Rngs(0))
 
 
 def noise(*shape: int, below: int = 256) -> np.ndarray:

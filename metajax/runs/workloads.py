@@ -29,7 +29,7 @@ from metajax.runs.paper_workloads import (
     ZeroShot,
 )
 from metajax.runs.race import Lap
-from metajax.runs.workload import Workload, noise_episodes
+from metajax.runs.workload import Episodic, Workload, noise_episodes
 from metajax.training.devices import use_all_cores
 from metajax.training.fit import fit
 from metajax.training.plan import PlanChoice
@@ -91,28 +91,15 @@ class Maml(Workload):
 
 
 @dataclasses.dataclass(frozen=True)
-class Metric(Workload):
-    """A ProtoNet, or a Matching Net with full context, on a pooled Conv-4 and random images."""
+class Metric(Episodic):
+    """A ProtoNet, or a Matching Net with full context, on a pooled Conv-4."""
 
     method: Literal["protonet", "matching"]
-    image_size: int
-    channels: int
-    width: int
-    ways: int
-    shots: int
-    queries: int
 
     def learner(self) -> Learner:
-        rngs = nnx.Rngs(0)
-        encoder = models.Conv4(self.channels, self.width, None, True, self.image_size, rngs=rngs)
         if self.method == "protonet":
-            return protonet(encoder)
-        return matching_net(encoder, full_context=True, read_steps=READ_STEPS)
-
-    def sampler(self) -> Sampler:
-        return noise_episodes(
-            (self.image_size, self.image_size, self.channels), self.ways, self.shots, self.queries
-        )
+            return protonet(self.conv4(None))
+        return matching_net(self.conv4(None), full_context=True, read_steps=READ_STEPS)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -167,9 +154,9 @@ MATCHED: dict[str, Workload] = {
     "omniglot-pool": Maml(28, 1, 64, True, 5, 1, 15, 5, tasks=8),
     "mini-5w1s": Maml(84, 3, 32, True, 5, 1, 15, 5, tasks=4),
     "mini-5w5s": Maml(84, 3, 32, True, 5, 5, 15, 5, tasks=2),
-    "protonet-omniglot": Metric("protonet", 28, 1, 64, 60, 1, 5, tasks=1),
-    "protonet-mini": Metric("protonet", 84, 3, 64, 5, 5, 15, tasks=1),
-    "matching-omniglot": Metric("matching", 28, 1, 64, 20, 1, 5, tasks=4),
+    "protonet-omniglot": Metric(28, 1, 64, 60, 1, 5, "protonet", tasks=1),
+    "protonet-mini": Metric(84, 3, 64, 5, 5, 15, "protonet", tasks=1),
+    "matching-omniglot": Metric(28, 1, 64, 20, 1, 5, "matching", tasks=4),
     "mann-omniglot": Mann(200, 128, 40, 4, 20, 5, 10, tasks=16),
     "ntm-copy": Ntm(100, 128, 20, 1, 20, tasks=32),
     "arc-omniglot": Arc(32, 1, 512, 32, 1, 1, tasks=2),
