@@ -28,7 +28,7 @@ class Described(NamedTuple):
     def classifier(self, run: Path) -> Classifier:
         if all(self):
             raise MetajaxError("--name and --caption are two kinds of class. Choose one.")
-        if not (run / "versions.json").is_file():
+        if not sources.is_run(run):
             raise MetajaxError(
                 f"{run} is not a run. With --name or --caption, name a run's folder."
             )
@@ -77,7 +77,7 @@ def run(
 
 
 def open_saved(path: Path) -> Classifier | Regressor:
-    if (path / "versions.json").is_file():
+    if sources.is_run(path):
         raise MetajaxError(
             f"{path} is a run, and has no classes yet. Make a classifier of it with metajax adapt, "
             "or for a contrastive run, give predict --name or --caption."

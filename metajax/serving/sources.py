@@ -40,7 +40,7 @@ def opened(source: Source, kind: Kind | None, fine_tune: bool, preprocess: Any) 
     if source is None:
         return OnNumbers(preprocess)
     if isinstance(source, str | os.PathLike):
-        if (folder := Path(source).expanduser()).joinpath("versions.json").is_file():
+        if is_run(folder := Path(source).expanduser()):
             return _of_run(folder)
         source = pretrained.load(source)
     if isinstance(source, pretrained.Encoder):
@@ -72,6 +72,11 @@ def restored(record: dict[str, Any], preprocess_record: Any, learner: Learner | 
     like = jax.eval_shape(learner.init, jax.random.key(0))
     kind = {"learner": OnLearner, "descriptions": OnDescriptions}[record["kind"]]
     return kind(learner, like, preprocess, record["run"])
+
+
+def is_run(folder: Path) -> bool:
+    """Whether training wrote `folder`, without the imports that opening it needs."""
+    return (folder / "versions.json").is_file()
 
 
 def _of_run(path: Path) -> Basis:
